@@ -1,0 +1,49 @@
+"""Dividing the threads: a batch for each when there is plenty of work, teams on one batch when there is little."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+
+from tolka.backends.cpu.decoder import CpuDecoder
+from tolka.backends.cpu.layout import MAX_TEAM, Precision
+from tolka.backends.cpu.program import Program
+from tolka.model.parts import Weights
+from tolka.model.transformer import Transformer
+from tolka.search.decoder import Decoder
+
+PRECISIONS = {"int8": Precision(np.int8(0), np.uint16(0)), "float32": Precision(np.float32(0), np.float32(0))}
+
+_ROWS_FOR_A_WORKER = 32  # With fewer, a worker mostly waits for weights, which a team reads only once.
+
+
+class CpuEngine:
+    """Serves one job at a time."""
+
+    def __init__(self, model: Transformer, weights: Weights, precision: str, threads: int) -> None:
+        self._program, self._threads = Program(model, weights, PRECISIONS[precision]), threads
+        self._idle: list[CpuDecoder] = []
+        self._helpers = ThreadPoolExecutor(threads, thread_name_prefix="tolka-helper")
+
+    @contextmanager
+    def decoders(self, rows: int) -> Iterator[list[Decoder]]:
+        workers = max(1, min(self._threads, rows // _ROWS_FOR_A_WORKER))
+        team = min(self._threads // workers, MAX_TEAM)
+        lent = [self._idle.pop() if self._idle else self.decoder() for _ in range(workers)]
+        helping = []
+        try:
+            for decoder in lent:
+                decoder.form_team(team)
+                helping += [self._helpers.submit(decoder.assist) for _ in range(team - 1)]
+            yield list(lent)
+        finally:
+            for decoder in lent:
+                decoder.dismiss_team()
+        for helper in helping:
+            if not helper.cancel():
+                helper.result()
+        self._idle += lent  # Not after an error, which may have left sentences in them.
+
+    def decoder(self) -> CpuDecoder:
+        return CpuDecoder(self._program)

@@ -1,0 +1,112 @@
+"""Running a program, alone or with a team of helper threads.
+
+The leader posts an instruction's tasks on a board, and whoever is free claims one. It waits only for tasks that were
+claimed, so a helper that is late or has lost its processor holds nobody up.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from tolka.backends.cpu import layout
+from tolka.backends.cpu.kernels.attention import attend, remember
+from tolka.backends.cpu.kernels.linear import linear
+from tolka.backends.cpu.kernels.output import choose, survey
+from tolka.backends.cpu.kernels.rows import embed, norm, quantise
+from tolka.backends.cpu.layout import Precision, Record
+from tolka.backends.cpu.simd.atomics import fetch_add, give_way, observe, pause, publish
+from tolka.backends.cpu.simd.pointers import Pointer, pointer
+from tolka.jit import entry_point, kernel, source_digest
+from tolka.model.parts import Integers
+
+# Places on the board, a cache line apart.
+UNCLAIMED, POSTED, FINISHED, DISMISSED = 0, 1, 8, 16
+BOARD_SIZE = 24
+
+WORTH_SHARING = 100_000  # Multiplications: about 2 microseconds, several times the cost of handing over a task.
+_SPINS_BEFORE_GIVING_WAY = 2000
+
+
+@kernel
+def _execute(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
+    if op.operation == layout.LINEAR:
+        linear(op, frame, precision, task, tasks)
+    elif op.operation == layout.QUANTISE:
+        quantise(op, frame, precision, task, tasks)
+    elif op.operation == layout.NORM:
+        norm(op, frame, precision, task, tasks)
+    elif op.operation == layout.ATTEND:
+        attend(op, frame, precision, task, tasks)
+    elif op.operation == layout.REMEMBER:
+        remember(op, frame, precision, task, tasks)
+    elif op.operation == layout.EMBED:
+        embed(op, frame, precision, task, tasks)
+    elif op.operation == layout.SURVEY:
+        survey(op, frame, precision, task, tasks)
+    else:
+        choose(op, frame, precision, task, tasks)
+
+
+@kernel
+def _help_or_wait(program: np.ndarray, frame: Record, board: Pointer, precision: Precision, spins: int) -> int:
+    """Do one posted task if there is one. Returns how many times in a row there was none."""
+    task = fetch_add(board + UNCLAIMED, -1) if observe(board + UNCLAIMED) > 0 else 0  # The leader keeps task 0.
+    if task > 0:
+        _execute(program[board[POSTED]], frame, precision, task, frame.team)
+        fetch_add(board + FINISHED, 1)
+        return 0
+    pause()
+    if spins >= _SPINS_BEFORE_GIVING_WAY:
+        give_way()
+    return spins + 1
+
+
+def _compile(kernel_sources: str) -> Callable[..., None]:
+    """Numba's cache key includes what a function closes over, so the digest makes any edit of a kernel recompile."""
+
+    @entry_point
+    def interpret(
+        program: np.ndarray, first: int, last: int, frames: np.ndarray, weight: np.generic, stored: np.generic
+    ) -> None:
+        """Run instructions `first` to `last` as the leader; or, if there are none, help until dismissed."""
+        _ = kernel_sources
+        frame, precision, spins = frames[0], Precision(weight, stored), 0
+        board = pointer(frame.board, np.int64)
+        while first == last and not observe(board + DISMISSED):
+            spins = _help_or_wait(program, frame, board, precision, spins)
+        for index in range(first, last):
+            tasks = frame.team if program[index].cost * frame.rows >= WORTH_SHARING else 1
+            if tasks > 1:
+                board[POSTED], board[FINISHED] = index, 0
+                publish(board + UNCLAIMED, tasks - 1)
+            _execute(program[index], frame, precision, np.int64(0), tasks)
+            while tasks > 1 and observe(board + FINISHED) < tasks - 1:
+                spins = _help_or_wait(program, frame, board, precision, spins)
+
+    return interpret
+
+
+interpret = _compile(source_digest(Path(__file__).parent))
+
+
+@entry_point
+def describe(
+    frames: np.ndarray,
+    tokens: Integers,
+    positions: Integers,
+    offsets: Integers,
+    slots: Integers,
+    cells: Integers,
+    source_cells: np.ndarray,
+    source_lengths: Integers,
+    ancestry: np.ndarray,
+    banned: Integers,
+) -> None:
+    """Enter a pass's arrays in the frame. Taking this many addresses in Python would outlast a small model's step."""
+    frame = frames[0]
+    frame.rows, frame.groups = len(tokens), len(slots)
+    frame.tokens, frame.positions, frame.cells = tokens.ctypes.data, positions.ctypes.data, cells.ctypes.data
+    frame.offsets, frame.slots, frame.banned = offsets.ctypes.data, slots.ctypes.data, banned.ctypes.data
+    frame.source_cells, frame.source_lengths = source_cells.ctypes.data, source_lengths.ctypes.data
+    frame.ancestry = ancestry.ctypes.data

@@ -1,0 +1,40 @@
+"""What several kernels need."""
+
+import numpy as np
+
+from tolka.backends.cpu.layout import Record
+from tolka.backends.cpu.simd.pointers import Pointer, pointer
+from tolka.backends.cpu.simd.vectors import ROUNDING, Vector, maximum, multiply_add, times_power_of_two
+from tolka.jit import kernel
+
+_LOG2_E, _LN2_HIGH, _LN2_LOW = 1.4426950408889634, 0.693359375, -2.12194440e-4
+
+
+@kernel
+def buffer(frame: Record, offset: int) -> Pointer:
+    return pointer(frame.scratch, np.float32) + offset * frame.rows
+
+
+@kernel
+def local(frame: Record, task: int) -> Pointer:
+    return pointer(frame.local, np.float32) + task * frame.local_stride
+
+
+@kernel
+def share(count: int, task: int, tasks: int) -> tuple[int, int]:
+    """The start and end of this task's part of range(count)."""
+    if tasks == 1:
+        return 0, count
+    return count * task // tasks, count * (task + 1) // tasks
+
+
+@kernel
+def exp(x: Vector) -> Vector:
+    """For x <= 0, to within 3e-7 relative. It stops at e^-60, because subnormal products are very slow."""
+    x = maximum(x, -60.0)
+    rounded = multiply_add(x, _LOG2_E, ROUNDING)
+    power = rounded - ROUNDING
+    rest = multiply_add(power, -_LN2_LOW, multiply_add(power, -_LN2_HIGH, x))
+    series = multiply_add(multiply_add(multiply_add(rest, 1 / 720, 1 / 120), rest, 1 / 24), rest, 1 / 6)
+    series = multiply_add(multiply_add(multiply_add(series, rest, 0.5), rest, 1.0), rest, 1.0)
+    return times_power_of_two(series, rounded)

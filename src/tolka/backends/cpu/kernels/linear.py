@@ -1,0 +1,47 @@
+"""Matrix products. A task takes a range of panels, and runs all rows past each one while it is in the cache."""
+
+import numpy as np
+
+from tolka.backends.cpu.kernels.common import buffer, local, share
+from tolka.backends.cpu.layout import ABSENT, RELU, Precision, Record
+from tolka.backends.cpu.simd.pointers import Pointer, pointer
+from tolka.backends.cpu.simd.processor import LANES, PANEL, TILE_ROWS
+from tolka.backends.cpu.simd.tile import multiply_tile
+from tolka.backends.cpu.simd.vectors import load, maximum, multiply_add, store
+from tolka.jit import kernel
+
+
+@kernel
+def linear(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
+    tile, rows, stride = local(frame, task), frame.rows, op.y_stride
+    activation, has_residual = op.activation, op.residual != ABSENT
+    y, residual = buffer(frame, op.y), buffer(frame, op.residual)
+    first, last = share(op.panels, task, tasks)
+    for panel in range(first, last):
+        for top in range(0, rows, TILE_ROWS):
+            for row in range(product_tile(op, frame, precision, panel, top, tile)):
+                place = (top + row) * stride + panel * PANEL
+                for column in range(0, PANEL, LANES):
+                    value = load(tile + row * PANEL + column)
+                    if activation == RELU:
+                        value = maximum(value, 0.0)
+                    store(y + place + column, value + load(residual + place + column) if has_residual else value)
+
+
+@kernel
+def product_tile(op: Record, frame: Record, precision: Precision, panel: int, top: int, tile: Pointer) -> int:
+    """Write x W^T + b, for one panel and the rows from `top`, to tile[row][PANEL]. Returns the number of rows."""
+    rows: int = min(TILE_ROWS, frame.rows - top)
+    stride, depth, lanes = op.x_stride, op.depth, op.depth * PANEL
+    x = buffer(frame, op.x) + top * stride
+    weights = pointer(op.weight, np.float32) + panel * lanes
+    upcoming = weights + lanes + min(top // TILE_ROWS, 3) * (lanes // 4)  # Four tiles fetch the next panel.
+    starts = pointer(op.starts, np.float32) + panel * PANEL
+    multiply_tile(rows, x, stride, pointer(weights, precision.weight), depth, starts, tile, upcoming)
+    scales, bias = pointer(op.scales, np.float32) + panel * PANEL, pointer(op.bias, np.float32) + panel * PANEL
+    for row in range(rows):
+        row_scale = x[row * stride + depth] if op.quantised else np.float32(1)
+        for column in range(0, PANEL, LANES):
+            place = tile + row * PANEL + column
+            store(place, multiply_add(load(place) * row_scale, load(scales + column), load(bias + column)))
+    return rows

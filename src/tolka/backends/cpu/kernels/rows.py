@@ -1,0 +1,61 @@
+"""Kernels that work on one row at a time: embedding, norm and quantisation."""
+
+import numpy as np
+
+from tolka.backends.cpu.kernels.common import buffer, share
+from tolka.backends.cpu.layout import Precision, Record
+from tolka.backends.cpu.simd.pointers import pointer
+from tolka.backends.cpu.simd.processor import LANES
+from tolka.backends.cpu.simd.vectors import absolute, highest, load, maximum, multiply_add, splat, store, total
+from tolka.jit import kernel
+
+
+@kernel
+def embed(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
+    stride, scale = op.y_stride, splat(op.factor)
+    first, last = share(frame.rows, task, tasks)
+    for row in range(first, last):
+        y = buffer(frame, op.y) + row * stride
+        word = pointer(op.weight, precision.stored) + pointer(frame.tokens, np.int64)[row] * stride
+        added = pointer(op.bias, np.float32) + pointer(frame.positions, np.int64)[row] * stride
+        for column in range(0, stride, LANES):
+            value = load(word + column) * scale
+            store(y + column, value + load(added + column) if op.bias else value)
+
+
+@kernel
+def norm(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
+    stride, width = op.x_stride, np.float32(op.width)
+    gain, bias = pointer(op.weight, np.float32), pointer(op.bias, np.float32)
+    first, last = share(frame.rows, task, tasks)
+    for row in range(first, last):
+        x, y = buffer(frame, op.x) + row * stride, buffer(frame, op.y) + row * stride
+        sums = squares = splat(0.0)
+        if op.centred:
+            for column in range(0, stride, LANES):
+                sums = sums + load(x + column)
+        mean = total(sums) / width
+        for column in range(0, stride, LANES):
+            deviation = load(x + column) - mean
+            squares = multiply_add(deviation, deviation, squares)
+        variance = (total(squares) - np.float32(stride - op.width) * mean * mean) / width  # Less the padding's share.
+        scale = np.float32(1) / np.sqrt(max(variance, np.float32(0)) + np.float32(op.factor))
+        for column in range(0, stride, LANES):
+            store(y + column, multiply_add((load(x + column) - mean) * scale, load(gain + column), load(bias + column)))
+
+
+@kernel
+def quantise(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
+    """Each row has a scale of its own, so that neighbours in a batch cannot affect one another."""
+    stride = op.x_stride
+    first, last = share(frame.rows, task, tasks)
+    for row in range(first, last):
+        x, y = buffer(frame, op.x) + row * stride, buffer(frame, op.y) + row * op.y_stride
+        even = odd = splat(1e-30)
+        for column in range(0, stride, 2 * LANES):
+            even, odd = maximum(even, absolute(load(x + column))), maximum(odd, absolute(load(x + column + LANES)))
+        largest = highest(maximum(even, odd))
+        scale = np.float32(127) / largest
+        for column in range(0, stride, LANES):
+            store(pointer(y, np.int8) + column, load(x + column) * scale)
+        y[stride // 4] = largest / np.float32(127)

@@ -1,0 +1,90 @@
+"""The memory that Python lays out and the kernels use.
+
+Activations live in one float32 scratch array. A buffer at `offset` with a `stride` is the [rows][stride] matrix that
+starts at scratch[offset * rows], so one program serves any number of rows. Strides are multiples of `PANEL`, and the
+columns past a tensor's width hold zeros. A quantised row is its bytes, then its scale.
+
+A cache is [heads][cells][key, value][padded head width] for each site, starting at cache[offset * cells].
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tolka.backends.cpu.simd.processor import LANES, PANEL
+from tolka.config.decoding import MAX_BEAM
+
+Record: TypeAlias = Any  # An element of a structured array, as Numba sees it.
+
+EMBED, NORM, QUANTISE, LINEAR, REMEMBER, ATTEND, SURVEY, CHOOSE = range(8)
+ACTIVATIONS = {None: 0, "relu": 1}
+RELU = ACTIVATIONS["relu"]
+ABSENT = -1
+
+CACHE_LINE = 64
+HEAD_MULTIPLE = 2 * LANES
+MAX_TEAM = 8  # Threads on one batch. With more, they would mostly wait for each other.
+SHORTLIST = MAX_BEAM + 16  # Room for one thread's candidates for one row.
+
+
+class Precision(NamedTuple):
+    """Only the types of these values matter: Numba compiles the interpreter once for each combination."""
+
+    weight: np.generic  # Of matrices, and of the activations that they multiply.
+    stored: np.generic  # Of embeddings and caches. uint16 stands for bfloat16.
+
+
+INSTRUCTION = np.dtype(
+    [
+        ("operation", np.int64),
+        ("cost", np.int64),  # Roughly, in multiplications a row: decides whether threads share the work.
+        ("x", np.int64),  # The input buffer, and the first column used.
+        ("x_stride", np.int64),
+        ("x_column", np.int64),
+        ("y", np.int64),  # The output buffer.
+        ("y_stride", np.int64),
+        ("residual", np.int64),  # A buffer with the output's stride, or ABSENT.
+        ("width", np.int64),  # Features of the input, or of one head.
+        ("weight", np.int64),  # Addresses of packed parameters and tables; 0 for none.
+        ("bias", np.int64),
+        ("scales", np.int64),
+        ("starts", np.int64),
+        ("depth", np.int64),  # Lanes in a row of a product's input.
+        ("panels", np.int64),
+        ("activation", np.int64),
+        ("quantised", np.int64),
+        ("centred", np.int64),
+        ("causal", np.int64),
+        ("heads", np.int64),
+        ("head_stride", np.int64),
+        ("cache", np.int64),
+        ("factor", np.float64),  # The scale of embeddings or of scores, or a norm's epsilon.
+    ]
+)
+
+# One pass: its sizes, and the addresses of its arrays.
+FRAME = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            *("max_length", "scratch", "local", "local_stride"),  # `local` is scratch for each thread.
+            *("source_cache", "source_capacity", "target_cache", "target_capacity"),
+            *("board", "team", "rows", "groups", "count"),
+            *("tokens", "positions", "offsets", "slots", "cells"),
+            *("source_cells", "source_lengths", "ancestry"),
+            *("banned", "best_scores", "best_tokens"),
+        )
+    ]
+)
+
+
+def round_up(count: int, multiple: int = PANEL) -> int:
+    return -(-count // multiple) * multiple
+
+
+def aligned_zeros(count: int, dtype: Any) -> np.ndarray:
+    """A vector that straddles two cache lines takes twice as long to load. Spare bytes allow reading past the end."""
+    size = count * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 3 * CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + size].view(dtype)

@@ -1,0 +1,38 @@
+"""A model compiled for the interpreter. It never changes, so all threads share it."""
+
+from typing import NamedTuple
+
+from tolka.backends.cpu.layout import Precision, round_up
+from tolka.backends.cpu.packing import Packer
+from tolka.backends.cpu.recorder import Recorder
+from tolka.backends.cpu.simd.processor import PANEL, TILE_ROWS
+from tolka.model.parts import Weights
+from tolka.model.transformer import Transformer
+
+
+class Pass(NamedTuple):
+    first: int
+    last: int
+    scratch_width: int  # Values of scratch for each row.
+
+
+class Program:
+    def __init__(self, model: Transformer, weights: Weights, precision: Precision) -> None:
+        self.precision, self.config = precision, model.config
+        self._packer = Packer(weights, precision)  # Owns the memory that the instructions point to.
+        recorder = Recorder(self._packer)
+        memories = model.encode(recorder, None)
+        encoded = len(recorder)
+        recorder.choose_tokens(model.output, model.decode(recorder, None, memories))
+        stepped = len(recorder)
+        self.logits_buffer = recorder.logits(model.output, model.decode(recorder, None, memories)).buffer
+        self.instructions = recorder.finish()
+        self.encode, self.step = self._pass(0, encoded), self._pass(encoded, stepped)
+        self.logits = self._pass(stepped, len(recorder))
+        self.source_planes, self.target_planes = recorder.source_planes, recorder.target_planes
+        attention = 2 * int(self.instructions["head_stride"].max()) + model.config.max_length
+        self.local_stride = round_up(max(TILE_ROWS * PANEL, attention) + PANEL, 64)
+
+    def _pass(self, first: int, last: int) -> Pass:
+        instructions = self.instructions[first:last]
+        return Pass(first, last, int((instructions["y"] + instructions["y_stride"]).max()))

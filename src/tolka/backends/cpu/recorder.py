@@ -1,0 +1,164 @@
+"""The model's operations, recorded as instructions."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tolka.backends.cpu import layout
+from tolka.backends.cpu.interpreter import WORTH_SHARING
+from tolka.backends.cpu.layout import round_up
+from tolka.backends.cpu.packing import Packer
+from tolka.backends.cpu.simd.processor import PANEL
+from tolka.config.model import Activation
+from tolka.model.parts import Embedding, Linear, Norm, Site
+
+_ELEMENTWISE_COST = 8  # One value of a norm or the like, in multiplications of a matrix product.
+_ATTENTION_COST = 200  # One feature of a query, at the length of a typical sentence.
+
+
+@dataclass(eq=False)
+class Buffer:
+    stride: int
+    offset: int = layout.ABSENT  # Set when the program is finished.
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor: some columns of a buffer."""
+
+    buffer: Buffer
+    width: int
+    column: int = 0
+
+
+class Recorder:
+    """Batches are only known when the program runs, so they are None here. A memory is an offset into a cache."""
+
+    def __init__(self, packer: Packer) -> None:
+        self._packer = packer
+        self._instructions: list[dict[str, float | Buffer]] = []
+        self.source_planes: list[int] = []  # Values in a cell, for each head's part of each cache.
+        self.target_planes: list[int] = []
+        self._caches: dict[Hashable, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._instructions)
+
+    def embed(self, embedding: Embedding, batch: None) -> View:
+        return self._record(
+            layout.EMBED,
+            None,
+            embedding.table.shape[1],
+            weight=self._packer.embedding(embedding.table),
+            bias=0 if embedding.added is None else self._packer.positions(embedding.added),
+            factor=embedding.scale,
+        )
+
+    def linear(
+        self, layer: Linear, x: View, activation: Activation | None = None, residual: View | None = None
+    ) -> View:
+        outputs, inputs = layer.weight.shape
+        x, product = self._product(layer, x, padding_bias=0.0)
+        return self._record(
+            layout.LINEAR,
+            x,
+            outputs,
+            cost=outputs * inputs,
+            activation=layout.ACTIVATIONS[activation],
+            residual=residual.buffer if residual else layout.ABSENT,
+            **product,
+        )
+
+    def norm(self, layer: Norm, x: View) -> View:
+        gain, bias = (self._packer.vector(parameter, x.width) for parameter in (layer.gain, layer.bias))
+        return self._record(
+            layout.NORM, x, x.width, weight=gain, bias=bias, centred=layer.centred, factor=layer.epsilon
+        )
+
+    def split(self, x: View, features: int) -> tuple[View, View]:
+        """Only `remember` and `attend` accept the parts."""
+        return replace(x, width=features), replace(x, width=x.width - features, column=x.column + features)
+
+    def remember(self, site: Site, keys_values: View, batch: None) -> int:
+        planes = self.target_planes if site.kind == "causal" else self.source_planes
+        # An encoder layer's keys are of no use after it, so those layers share a cache.
+        owner = (site.heads, site.head_width) if site.kind == "encoder" else site.name
+        fields = _head_fields(site)
+        if owner not in self._caches:
+            self._caches[owner] = sum(planes)
+            planes += [2 * fields["head_stride"]] * site.heads
+        self._record(layout.REMEMBER, keys_values, 0, cache=self._caches[owner], **fields)
+        return self._caches[owner]
+
+    def attend(self, site: Site, queries: View, batch: None, memory: int) -> View:
+        return self._record(
+            layout.ATTEND,
+            queries,
+            site.width,
+            cost=_ATTENTION_COST * site.width,
+            cache=memory,
+            factor=site.scale,
+            bias=self._packer.score_bias(site.bias) if site.bias else 0,
+            **_head_fields(site),
+        )
+
+    def logits(self, output: Linear, x: View) -> View:
+        x, product = self._product(output, x, padding_bias=-np.inf)
+        return self._record(layout.LINEAR, x, output.weight.shape[0], residual=layout.ABSENT, **product)
+
+    def choose_tokens(self, output: Linear, x: View) -> None:
+        """The output layer, as far as the frame's best tokens and their log-probabilities."""
+        x, product = self._product(output, x, padding_bias=-np.inf)
+        summary_width = 2 * (product["panels"] + layout.MAX_TEAM * layout.SHORTLIST)
+        summary = self._record(layout.SURVEY, x, summary_width, cost=WORTH_SHARING, **product)  # A list from each.
+        self._record(layout.CHOOSE, summary, 0, panels=product["panels"])
+
+    def finish(self) -> np.ndarray:
+        """The instructions, with each buffer in the lowest part of the scratch array that is free while it lives."""
+        last_use = {
+            value: index
+            for index, fields in enumerate(self._instructions)
+            for value in fields.values()
+            if isinstance(value, Buffer)
+        }
+        program = np.zeros(len(self), layout.INSTRUCTION)
+        live: list[Buffer] = []
+        for index, fields in enumerate(self._instructions):
+            live = sorted((each for each in live if last_use[each] >= index), key=lambda each: each.offset)
+            if isinstance(output := fields["y"], Buffer):
+                output.offset = _first_gap(live, output.stride)
+                live.append(output)
+            for name, value in fields.items():
+                program[name][index] = value.offset if isinstance(value, Buffer) else value
+        return program
+
+    def _product(self, layer: Linear, x: View, padding_bias: float) -> tuple[View, dict[str, int]]:
+        """The input as the product needs it, and the instruction's fields that describe the product."""
+        depth, quantised = x.buffer.stride, self._packer.quantised
+        if quantised:
+            depth //= 4
+            x = self._record(layout.QUANTISE, x, depth + 1)
+        packed = self._packer.linear(layer, padding_bias)._asdict()
+        return x, {**packed, "depth": depth, "quantised": quantised, "panels": round_up(layer.weight.shape[0]) // PANEL}
+
+    def _record(self, operation: int, x: View | None, outputs: int, **fields: float | Buffer) -> View:
+        y = View(Buffer(round_up(outputs)), outputs)
+        common = {"operation": operation, "cost": _ELEMENTWISE_COST * (x or y).width}
+        inputs = {"x": x.buffer, "x_stride": x.buffer.stride, "x_column": x.column, "width": x.width} if x else {}
+        self._instructions.append({**common, **inputs, "y": y.buffer, "y_stride": y.buffer.stride, **fields})
+        return y
+
+
+def _head_fields(site: Site) -> dict[str, int]:
+    stride = round_up(site.head_width, layout.HEAD_MULTIPLE)
+    return {"heads": site.heads, "width": site.head_width, "head_stride": stride, "causal": site.kind == "causal"}
+
+
+def _first_gap(live: list[Buffer], size: int) -> int:
+    start = 0
+    for buffer in live:
+        if buffer.offset - start >= size:
+            break
+        start = buffer.offset + buffer.stride
+    return start

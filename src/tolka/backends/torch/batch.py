@@ -1,0 +1,46 @@
+"""Packed batches, and the padded view of them that PyTorch's attention needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tolka.model.parts import Integers
+
+
+@dataclass(frozen=True)
+class PackedBatch:
+    tokens: Tensor  # [rows]
+    positions: Tensor  # [rows]
+    grid: Tensor  # [sentences, longest]: the row at each place; padding repeats row 0.
+    real: Tensor  # [sentences, longest]: false for padding.
+    places: Tensor  # [rows]: where each row stands in the flattened grid.
+
+    @classmethod
+    def build(
+        cls, tokens: Integers, offsets: Integers, positions: Integers | None = None, row_multiple: int = 1
+    ) -> "PackedBatch":
+        """Filler rows, which nothing attends to, round the total up: PyTorch prepares a kernel for each new size."""
+        lengths = np.diff(offsets)
+        columns = np.arange(lengths.max())
+        real = columns < lengths[:, None]
+        places = np.flatnonzero(real)
+
+        def filled(values: Integers) -> Tensor:
+            return torch.from_numpy(np.pad(values.astype(np.int64), (0, -len(values) % row_multiple)))
+
+        return cls(
+            tokens=filled(tokens),
+            positions=filled(places % len(columns) if positions is None else positions),
+            grid=torch.from_numpy((offsets[:-1, None] + columns) * real),
+            real=torch.from_numpy(real),
+            places=filled(places),
+        )
+
+    def pad(self, x: Tensor) -> Tensor:
+        """[rows, features] to [sentences, longest, features]."""
+        return x.index_select(0, self.grid.flatten()).unflatten(0, self.grid.shape)
+
+    def unpad(self, x: Tensor) -> Tensor:
+        return x.flatten(0, 1).index_select(0, self.places)

@@ -1,0 +1,100 @@
+"""Stepwise decoding with cached keys and values, in PyTorch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tolka.backends.ledger import Ledger, pack
+from tolka.backends.torch.batch import PackedBatch
+from tolka.backends.torch.operations import PaddedMemory, TorchOperations
+from tolka.model.parts import Floats, Integers, Site, Weights
+from tolka.model.transformer import Transformer
+from tolka.search.decoder import Candidates, Decoder, Rows
+
+
+class TorchEngine:
+    def __init__(self, model: Transformer, weights: Weights, threads: int) -> None:
+        self._model, self._threads = model, threads
+        self._weights = {parameter.name: torch.tensor(weights[parameter.name]) for parameter in model.parameters()}
+
+    @contextmanager
+    def decoders(self, rows: int) -> Iterator[list[Decoder]]:
+        """One decoder: PyTorch spreads each operation over the threads."""
+        previous = torch.get_num_threads()
+        torch.set_num_threads(self._threads)
+        try:
+            yield [self.decoder()]
+        finally:
+            torch.set_num_threads(previous)
+
+    def decoder(self) -> "TorchDecoder":
+        return TorchDecoder(self._model, self._weights)
+
+
+class TorchDecoder:
+    def __init__(self, model: Transformer, weights: Mapping[str, Tensor]) -> None:
+        self._model = model
+        self._ledger = Ledger(model.config.max_length)
+        self._ops = _CachingOperations(weights, self._ledger)
+
+    def start(self, slots: Sequence[int], sources: Sequence[Sequence[int]]) -> None:
+        rows = pack(sources, slots)
+        self._ops.rows, self._ops.cells = rows, self._ledger.start(rows)
+        self._model.encode(self._ops, PackedBatch.build(rows.tokens, rows.offsets))
+
+    def logits(self, rows: Rows, parents: Integers) -> Floats:
+        """Take a step, and return every token's score: [rows, vocabulary]."""
+        self._ops.rows, self._ops.cells = rows, self._ledger.step(rows, parents)
+        memories = [self._ops.recall(cross_attention.site) for _, cross_attention, _ in self._model.decoder_layers]
+        batch = PackedBatch.build(rows.tokens, rows.offsets, rows.positions)
+        logits: Floats = self._ops.linear(self._model.output, self._model.decode(self._ops, batch, memories)).numpy()
+        return logits
+
+    def step(self, rows: Rows, parents: Integers, count: int, banned: Integers) -> Candidates:
+        log_probabilities = torch.from_numpy(self.logits(rows, parents)).log_softmax(dim=1)
+        best = log_probabilities.masked_fill_(torch.from_numpy(banned != 0), -torch.inf).topk(min(count, len(banned)))
+        return Candidates(best.values.numpy(), best.indices.numpy())
+
+    def release(self, slots: Sequence[int]) -> None:
+        self._ledger.release(slots)
+
+
+class _CachingOperations(TorchOperations):
+    """Keeps the decoder's keys and values in the ledger's cells."""
+
+    rows: Rows  # Of the pass in progress,
+    cells: Integers  # and the cell of each.
+
+    def __init__(self, weights: Mapping[str, Tensor], ledger: Ledger) -> None:
+        super().__init__(weights)
+        self._ledger = ledger
+        self._caches: dict[str, Tensor] = {}  # By site: [cells, 2 * heads * head_width].
+
+    def remember(self, site: Site, keys_values: Tensor, batch: PackedBatch) -> PaddedMemory:
+        if site.kind == "encoder":
+            return super().remember(site, keys_values, batch)
+        capacity = (self._ledger.target_pool if site.kind == "causal" else self._ledger.source_pool).capacity
+        cache = self._caches.get(site.name, keys_values[:0])
+        if len(cache) < capacity:
+            cache = self._caches[site.name] = torch.nn.functional.pad(cache, (0, 0, 0, capacity - len(cache)))
+        cache[torch.from_numpy(self.cells)] = keys_values
+        return self.recall(site)
+
+    def recall(self, site: Site) -> PaddedMemory:
+        """Each hypothesis's prefix at a causal site; each sentence's source at a cross site."""
+        if site.kind == "causal":
+            lengths = self.rows.positions + 1
+            cells = self._ledger.ancestry[: len(lengths), : lengths.max()]
+        else:
+            lengths = self._ledger.source_lengths[self.rows.slots]
+            cells = self._ledger.source_cells[self.rows.slots, : lengths.max()]
+        real = np.arange(cells.shape[1]) < lengths[:, None]
+        return PaddedMemory(self._caches[site.name][torch.from_numpy(cells.copy())], torch.from_numpy(real))
+
+    def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: PaddedMemory) -> Tensor:
+        if site.kind == "causal":  # Beams share a source, but each has a prefix of its own.
+            batch = PackedBatch.build(self.rows.tokens, np.arange(len(queries) + 1), self.rows.positions)
+        return super().attend(site, queries, batch, memory)

@@ -1,0 +1,92 @@
+"""The model's operations in PyTorch."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tolka.backends.torch.batch import PackedBatch
+from tolka.backends.torch.dropout import Dropout
+from tolka.config.model import Activation
+from tolka.model.parts import Embedding, Linear, Norm, Parameter, Site
+
+_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {"relu": functional.relu}
+
+
+class PaddedMemory(NamedTuple):
+    keys_values: Tensor  # [sentences, longest, 2 * heads * head_width]
+    real: Tensor  # [sentences, longest]
+
+
+class TorchOperations:
+    """Under autocast the matrix products take its precision; the residual stream, norms and softmax stay float32."""
+
+    def __init__(
+        self, weights: Mapping[str, Tensor], dropout: Dropout | None = None, attention_dropout: float = 0.0
+    ) -> None:
+        self._weights = weights
+        self._dropout = dropout or Dropout()
+        self._attention_dropout = attention_dropout
+
+    def embed(self, embedding: Embedding, batch: PackedBatch) -> Tensor:
+        x = self._weights[embedding.table.name].index_select(0, batch.tokens) * embedding.scale
+        if embedding.added is not None:
+            x = x + torch.as_tensor(embedding.added, device=x.device).index_select(0, batch.positions)
+        return self._dropout(x)
+
+    def linear(
+        self, layer: Linear, x: Tensor, activation: Activation | None = None, residual: Tensor | None = None
+    ) -> Tensor:
+        scaled = x if layer.scale == 1 else x * layer.scale
+        y = functional.linear(scaled, self._weights[layer.weight.name], self._optional(layer.bias))
+        if activation:
+            y = _ACTIVATIONS[activation](y)
+        return y if residual is None else self._dropout.add_to(residual, y)
+
+    def norm(self, layer: Norm, x: Tensor) -> Tensor:
+        gain = self._weights[layer.gain.name]
+        if layer.centred:
+            return functional.layer_norm(x, gain.shape, gain, self._optional(layer.bias), layer.epsilon)
+        return functional.rms_norm(x, list(gain.shape), gain, layer.epsilon)
+
+    def split(self, x: Tensor, features: int) -> tuple[Tensor, Tensor]:
+        first, rest = x.split([features, x.shape[1] - features], dim=1)
+        return first, rest
+
+    def remember(self, site: Site, keys_values: Tensor, batch: PackedBatch) -> PaddedMemory:
+        return PaddedMemory(batch.pad(self._widened(keys_values)), batch.real)
+
+    def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: PaddedMemory) -> Tensor:
+        heads = (site.heads, site.head_width)
+        padded = batch.pad(self._widened(queries)).unflatten(2, heads).transpose(1, 2)
+        keys, values = (half.transpose(1, 2) for half in memory.keys_values.unflatten(2, (2, *heads)).unbind(2))
+        with torch.autocast(queries.device.type, enabled=False):
+            mixed = functional.scaled_dot_product_attention(
+                padded, keys, values, self._mask(site, batch, memory), self._attention_dropout, scale=site.scale
+            )
+        return batch.unpad(mixed.transpose(1, 2).flatten(2))
+
+    def _mask(self, site: Site, batch: PackedBatch, memory: PaddedMemory) -> Tensor:
+        """What each query may see, with the position bias if there is one. Every query sees at least key 0."""
+        visible = memory.real[:, None, None, :]
+        if site.kind != "causal" and site.bias is None:
+            return visible
+        key_positions = torch.arange(visible.shape[-1], device=visible.device)
+        ahead = key_positions - batch.positions[batch.grid][:, :, None]  # [sentences, queries, keys]
+        if site.kind == "causal":
+            visible = visible & (ahead <= 0)[:, None]
+        if site.bias is None:
+            return visible
+        buckets = torch.as_tensor(site.bias.buckets, device=ahead.device)[ahead + len(site.bias.buckets) // 2]
+        bias = functional.embedding(buckets, self._weights[site.bias.table.name])
+        return bias.permute(0, 3, 1, 2).masked_fill(~visible, -torch.inf)
+
+    def _optional(self, parameter: Parameter | None) -> Tensor | None:
+        return self._weights[parameter.name] if parameter else None
+
+    @staticmethod
+    def _widened(x: Tensor) -> Tensor:
+        # On a CPU the backward pass of attention is over ten times slower in bfloat16 than in float32.
+        return x.float() if x.dtype == torch.bfloat16 else x

@@ -1,0 +1,58 @@
+"""Train a model on parallel text."""
+
+import argparse
+
+import tolka
+from tolka.cli.options import add_corpus, add_languages, add_threads
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_corpus(parser, "--train", "to learn from")
+    add_corpus(parser, "--dev", "that pick the best model")
+    add_languages(parser, required=True)
+    parser.add_argument("-o", "--output", required=True, metavar="DIR", help="a new folder for the model")
+    parser.add_argument("--preset", metavar="NAME", help="tiny, small, base or big (default: by corpus and time)")
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--minutes", type=float, metavar="N", help="wall time for the whole command")
+    length.add_argument("--steps", type=int, metavar="N", help="updates (default: until dev stops improving)")
+    parser.add_argument("--config", metavar="FILE.toml", help="settings applied over the preset")
+    parser.add_argument(
+        "--set",
+        dest="settings",
+        type=_assignment,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="settings applied last, such as model.width=256",
+    )
+    parser.add_argument("--seed", type=int, default=1, metavar="N", help="default: 1")
+    add_threads(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    result = tolka.train(
+        arguments.train,
+        arguments.dev,
+        arguments.source,
+        arguments.target,
+        arguments.output,
+        preset=arguments.preset,
+        minutes=arguments.minutes,
+        steps=arguments.steps,
+        config=arguments.config,
+        settings=dict(arguments.settings),
+        seed=arguments.seed,
+        threads=arguments.threads,
+        started=arguments.started,
+    )
+    print(f"{result.folder}: dev BLEU {result.dev_bleu:.2f} at step {result.best_step:,} of {result.steps:,}")
+    if result.interrupted:
+        raise KeyboardInterrupt
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key.strip(), value.strip()

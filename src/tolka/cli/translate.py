@@ -1,0 +1,57 @@
+"""Translate text, a file or standard input: one line out for each line in."""
+
+import argparse
+import dataclasses
+import io
+import json
+import logging
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import cast
+
+from tolka.cli.options import add_translation, open_translator, translation_options
+from tolka.errors import TolkaError
+from tolka.files import atomic_write
+from tolka.text.lines import open_input, read_blocks
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("texts", nargs="*", metavar="TEXT", help="text to translate (default: standard input)")
+    add_translation(parser)
+    parser.add_argument("-i", "--input", type=Path, metavar="FILE", help="a UTF-8 file to translate")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="written once all is translated")
+    parser.add_argument("--jsonl", action="store_true", help="write text, score and warnings as JSON Lines")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    with ExitStack() as stack:
+        stream, name = _open_source(arguments, stack)
+        output = stack.enter_context(atomic_write(arguments.output)) if arguments.output else sys.stdout.buffer
+        translator, options = open_translator(arguments), translation_options(arguments)
+        translator.translate([], **options)  # A bad option fails now, not after the first line has been typed.
+        number = 0
+        for lines in read_blocks(stream, name):
+            for result in translator.translate(lines, **options):
+                number += 1
+                for warning in result.warnings:
+                    logger.warning("line %d: %s", number, warning)
+                line = json.dumps(dataclasses.asdict(result), ensure_ascii=False) if arguments.jsonl else result.text
+                output.write(line.replace("\n", " ").encode() + b"\n")  # A raw model can spell a line feed.
+            output.flush()
+
+
+def _open_source(arguments: argparse.Namespace, stack: ExitStack) -> tuple[io.BufferedIOBase, str]:
+    if arguments.texts and arguments.input:
+        raise TolkaError("give text or --input, not both")
+    if arguments.texts:
+        return io.BytesIO(b"".join(os.fsencode(text) + b"\n" for text in arguments.texts)), "the text"
+    if not arguments.input:
+        return cast(io.BufferedIOBase, sys.stdin.buffer), "standard input"
+    stream = stack.enter_context(open_input(arguments.input))
+    if arguments.output and arguments.output.is_file() and arguments.output.samefile(arguments.input):
+        raise TolkaError(f"{arguments.output} is the input file; choose another output")
+    return stream, str(arguments.input)

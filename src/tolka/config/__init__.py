@@ -1,0 +1,1 @@
+"""Typed, frozen settings. Unknown keys are rejected."""

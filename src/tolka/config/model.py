@@ -1,0 +1,45 @@
+"""The shape and parts of a Transformer. The defaults are the 2017 paper's base model."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from tolka.config.base import Config, Count, Positive
+
+Activation = Literal["relu"]
+
+
+class StackConfig(Config, frozen=True):
+    layers: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 6
+
+
+class ModelConfig(Config, frozen=True):
+    vocabulary_size: Count = 37000
+    width: Count = 512
+    feed_forward: Count = 2048
+    heads: Count = 8
+    head_width: Count | None = None
+    encoder: StackConfig = StackConfig()
+    decoder: StackConfig = StackConfig()
+    positions: Literal["sinusoidal", "t5"] = "sinusoidal"
+    sinusoid_layout: Literal["interleaved", "m2m100"] = "interleaved"
+    relative_buckets: Annotated[int, msgspec.Meta(ge=4, le=4096)] = 32
+    relative_distance: Count = 128
+    max_length: Annotated[int, msgspec.Meta(ge=16, le=16384)] = 512
+    norm: Literal["layer", "rms"] = "layer"
+    norm_epsilon: Positive = 1e-5
+    residual: Literal["post", "pre"] = "post"
+    activation: Activation = "relu"
+    bias: bool = True
+    tie_embeddings: bool = True
+    scale_embeddings: bool = True
+    scale_attention: bool = True
+    scale_output: bool = False
+
+    def __post_init__(self) -> None:
+        if self.head_width is None and self.width % self.heads:
+            raise ValueError(f"model.width ({self.width}) must be a multiple of model.heads ({self.heads})")
+        if self.positions == "sinusoidal" and (self.width % 2 or self.width < 4):
+            raise ValueError(f"model.positions=sinusoidal needs an even model.width of 4 or more, not {self.width}")
+        if self.positions == "t5" and self.relative_distance <= self.relative_buckets // 2:
+            raise ValueError("model.relative_distance must be more than half of model.relative_buckets")

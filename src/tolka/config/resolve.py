@@ -1,0 +1,64 @@
+"""From a preset, a TOML file and single overrides to checked settings."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import msgspec
+
+from tolka.config.base import Config
+from tolka.config.presets import PRESETS
+from tolka.config.training import Settings
+from tolka.errors import TolkaError, require_choice
+
+
+def read_overrides(config_file: Path | None, overrides: Mapping[str, object]) -> dict[str, object]:
+    """The user's settings by dotted name. `overrides` win over the file."""
+    try:
+        from_file = tomllib.loads(config_file.read_text("utf-8-sig")) if config_file else {}
+    except ValueError as error:
+        raise TolkaError(f"{config_file} is not valid TOML in UTF-8: {error}") from error
+    return dict(_flatten(from_file)) | dict(_flatten(overrides))
+
+
+def resolve_settings(preset: str, overrides: Mapping[str, object]) -> Settings:
+    require_choice("preset", preset, PRESETS)
+    if "model.vocabulary_size" in overrides:
+        raise TolkaError("model.vocabulary_size follows from the learned vocabulary; set vocabulary.size instead")
+    known = dict(setting_types(Settings))
+    tree: dict[str, Any] = {}
+    for name, value in {**PRESETS[preset], **overrides}.items():
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
+            raise TolkaError(f"unknown setting {name!r}" + (f"; did you mean {close[0]}?" if close else ""))
+        if get_origin(known[name]) is Literal:
+            require_choice(name, str(value), get_args(known[name]))
+        *groups, key = name.split(".")
+        branch = tree
+        for group in groups:
+            branch = branch.setdefault(group, {})
+        branch[key] = value
+    try:
+        return msgspec.convert(tree, Settings, strict=False)  # Not strict: the command line gives numbers as text.
+    except msgspec.ValidationError as error:
+        raise TolkaError("bad setting " + re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))) from error
+
+
+def setting_types(group: type[Config], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The dotted name and the type of each setting in a group."""
+    for field in msgspec.structs.fields(group):
+        if isinstance(field.default, Config):
+            yield from setting_types(field.type, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field.type
+
+
+def _flatten(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,0 +1,49 @@
+"""The settings of a training run."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from tolka.config.base import Config, Count, Fraction, Index, NonNegative, Positive
+from tolka.config.decoding import DecodingConfig
+from tolka.config.model import ModelConfig
+
+
+class VocabularyConfig(Config, frozen=True):
+    size: Annotated[int, msgspec.Meta(ge=270, le=1_000_000)] | None = None
+    algorithm: Literal["bpe", "unigram"] = "bpe"
+
+
+class TrainConfig(Config, frozen=True):
+    steps: Count | None = None
+    batch_tokens: Count = 2000
+    pass_tokens: Count = 4096
+    optimizer: Literal["muon", "adam"] = "muon"
+    learning_rate: Positive | None = 0.007
+    schedule: Literal["linear", "inverse_sqrt"] = "linear"
+    warmup_steps: Count = 200
+    adam_beta1: Fraction = 0.9
+    adam_beta2: Fraction = 0.98
+    adam_epsilon: Positive = 1e-9
+    weight_decay: NonNegative = 0.1
+    clip_norm: Positive | None = 1.0
+    dropout: Fraction = 0.3
+    dropout_ramp_epochs: Index = 20
+    attention_dropout: Fraction = 0.0
+    label_smoothing: Fraction = 0.1
+    average_last: Count = 1
+    average_spacing: Fraction = 0.02
+    validate_every: Count | None = None
+    patience: Count = 4
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    def __post_init__(self) -> None:
+        if (self.average_last - 1) * self.average_spacing >= 1:
+            raise ValueError("train.average_last checkpoints, train.average_spacing apart, do not fit in the run")
+
+
+class Settings(Config, frozen=True):
+    model: ModelConfig = ModelConfig()
+    vocabulary: VocabularyConfig = VocabularyConfig()
+    train: TrainConfig = TrainConfig()
+    decoding: DecodingConfig = DecodingConfig()

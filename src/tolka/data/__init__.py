@@ -1,0 +1,1 @@
+"""Parallel text: reading it, learning a vocabulary from it, and cutting it into batches."""

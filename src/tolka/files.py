@@ -1,0 +1,46 @@
+"""Writing files so that a failure loses nothing."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from tolka.errors import TolkaError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose bytes replace `path` only once the block has ended without an error."""
+    if path.exists() and not path.is_file():  # A device or a pipe must be written to, never replaced.
+        with path.open("wb") as stream:
+            yield stream
+        return
+    if not path.parent.is_dir():
+        raise TolkaError(f"cannot write {path}: there is no folder {path.parent}")
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as stream:
+            if path.exists():
+                shutil.copymode(path, partial)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with atomic_write(path) as stream:
+        stream.write(content)
+
+
+def require_empty_folder(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise TolkaError(f"{folder} exists and is not an empty folder; choose another output, or remove it first")

@@ -1,0 +1,1 @@
+"""The Transformer, written once over the operations that a back end supplies."""

@@ -1,0 +1,32 @@
+"""What a back end must supply to run the model."""
+
+from typing import Protocol, TypeVar
+
+from tolka.config.model import Activation
+from tolka.model.parts import Embedding, Linear, Norm, Site
+
+Tensor = TypeVar("Tensor")  # [tokens, features]: the real tokens of all sentences, end to end, without padding.
+Batch = TypeVar("Batch", contravariant=True)  # Those tokens' ids and positions, and where each sentence starts.
+Memory = TypeVar("Memory")  # Keys and values, in whatever form the back end attends to.
+
+
+class Operations(Protocol[Tensor, Batch, Memory]):
+    """A back end that trains applies dropout to embeddings, attention weights and whatever joins a residual."""
+
+    def embed(self, embedding: Embedding, batch: Batch) -> Tensor: ...
+
+    def linear(
+        self, layer: Linear, x: Tensor, activation: Activation | None = None, residual: Tensor | None = None
+    ) -> Tensor:
+        """residual + activation(layer(x))."""
+
+    def norm(self, layer: Norm, x: Tensor) -> Tensor: ...
+
+    def split(self, x: Tensor, features: int) -> tuple[Tensor, Tensor]:
+        """The first `features` columns, and the rest."""
+
+    def remember(self, site: Site, keys_values: Tensor, batch: Batch) -> Memory:
+        """Keep these tokens' keys and values. In stepwise decoding they join those of the earlier steps."""
+
+    def attend(self, site: Site, queries: Tensor, batch: Batch, memory: Memory) -> Tensor:
+        """Each query attends to the memory of its own sentence; at a causal site, up to its own position."""

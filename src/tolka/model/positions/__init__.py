@@ -1,0 +1,10 @@
+"""Position schemes. Each is a function from the settings and a stack's name to the hooks that it uses."""
+
+from collections.abc import Callable
+
+from tolka.config.model import ModelConfig
+from tolka.model.positions.hooks import PositionHooks
+from tolka.model.positions.sinusoidal import sinusoidal
+from tolka.model.positions.t5 import t5
+
+SCHEMES: dict[str, Callable[[ModelConfig, str], PositionHooks]] = {"sinusoidal": sinusoidal, "t5": t5}

@@ -1,0 +1,1 @@
+"""Beam search. It sees a model only as a `Decoder`."""

@@ -1,0 +1,1 @@
+"""Lines, sentences, languages and tokens."""

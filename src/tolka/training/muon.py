@@ -1,0 +1,49 @@
+"""Muon: momentum whose update is orthogonalised, which trains the layers' matrices in far fewer steps than Adam.
+
+`torch.optim.Muon` takes one matrix at a time. A small model's matrices are many and tiny, so this one takes all
+that share a shape in one batched product, and treats stacked queries, keys and values as separate matrices.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_MOMENTUM = 0.95
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. 2024: five rounds bring singular values near 1.
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(self, matrices: Iterable[tuple[Tensor, int]], weight_decay: float, dtype: torch.dtype) -> None:
+        """`matrices` are parameters, each with the number of blocks that are stacked in it."""
+        by_shape: dict[tuple[int, int], list[Tensor]] = {}
+        for matrix, blocks in matrices:
+            by_shape.setdefault((matrix.shape[0] // blocks, matrix.shape[1]), []).append(matrix)
+        groups = [{"params": members, "shape": shape} for shape, members in by_shape.items()]
+        super().__init__(groups, {"lr": 0.0, "weight_decay": weight_decay})
+        self._dtype = dtype
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            matrices, shape = group["params"], group["shape"]
+            gradient = torch.cat([matrix.grad for matrix in matrices]).view(-1, *shape)
+            momentum = self.state[matrices[0]].setdefault("momentum", torch.zeros_like(gradient))
+            momentum.lerp_(gradient, 1 - _MOMENTUM)
+            update = _orthogonalise(gradient.lerp_(momentum, _MOMENTUM), self._dtype).flatten(0, 1)
+            # This gives the update the size of a typical Adam update, so that both optimisers share one rate.
+            size = group["lr"] * 0.2 * max(shape) ** 0.5
+            for matrix, change in zip(matrices, update.split([len(matrix) for matrix in matrices]), strict=True):
+                matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(change, alpha=size)
+
+
+def _orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype).contiguous()
+    a, b, c = _NEWTON_SCHULZ
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return (x.mT if tall else x).to(matrices.dtype)
