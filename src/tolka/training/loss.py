@@ -28,22 +28,21 @@ class _OutputLoss(torch.autograd.Function):
         with torch.autocast(device, enabled=False):
             hidden = hidden * counted[:, None]
             narrow_weight, mean_weight = weight.to(dtype), weight.mean(dim=0)
-            weight_gradient = (-smoothing / len(weight) * hidden.sum(dim=0)).repeat(len(weight), 1)
+            weight_gradient = torch.zeros_like(narrow_weight)
             hidden_gradients, target_logits, target_probabilities = [], [], []
-            rows = max(64, _LOGITS_AT_ONCE // len(weight) // 64 * 64)
-            for x, target in zip(hidden.to(dtype).split(rows), targets[:, None].split(rows), strict=True):
+            rows = max(256, _LOGITS_AT_ONCE // len(weight) // 64 * 64)
+            for x, target in zip(hidden.to(dtype).split(rows), targets.split(rows), strict=True):
                 logits = x @ narrow_weight.T
                 gradient = logits.softmax(dim=1)
-                target_logits.append(logits.gather(1, target))
-                target_probabilities.append(gradient.gather(1, target))
-                gradient.scatter_(1, target, target_probabilities[-1] - (1 - smoothing))
+                chosen = (torch.arange(len(x), device=device), target)  # `gather` would copy bfloat16 to float32.
+                target_logits.append(logits[chosen])
+                target_probabilities.append(gradient[chosen])
+                gradient[chosen] -= 1 - smoothing
                 hidden_gradients.append(gradient @ narrow_weight)
-                weight_gradient += gradient.T @ x
+                weight_gradient.addmm_(gradient.T, x)
             hidden_gradient = (torch.cat(hidden_gradients) - smoothing * mean_weight) * counted[:, None]
-            ctx.save_for_backward(hidden_gradient, weight_gradient)
-            target_logit, probability = (
-                torch.cat(each)[:, 0].to(hidden) for each in (target_logits, target_probabilities)
-            )
+            ctx.save_for_backward(hidden_gradient, weight_gradient - smoothing / len(weight) * hidden.sum(dim=0))
+            target_logit, probability = (torch.cat(each).to(hidden) for each in (target_logits, target_probabilities))
             surprise = -probability.clamp_min(torch.finfo(dtype).tiny).log()
             return ((surprise + smoothing * (target_logit - hidden @ mean_weight)) * counted).sum()
 

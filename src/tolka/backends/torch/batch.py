@@ -10,11 +10,22 @@ from tolka.model.parts import Integers
 
 
 @dataclass(frozen=True)
+class Grid:
+    """Rows arranged as [sentences, longest]."""
+
+    rows: Tensor  # The row at each place. Padding may name any row.
+    real: Tensor  # False for padding.
+
+    def pad(self, x: Tensor) -> Tensor:
+        """[rows, features] to [sentences, longest, features]."""
+        return x.index_select(0, self.rows.flatten()).view(*self.rows.shape, -1)
+
+
+@dataclass(frozen=True)
 class PackedBatch:
     tokens: Tensor  # [rows]
     positions: Tensor  # [rows]
-    grid: Tensor  # [sentences, longest]: the row at each place; padding repeats row 0.
-    real: Tensor  # [sentences, longest]: false for padding.
+    grid: Grid
     places: Tensor  # [rows]: where each row stands in the flattened grid.
 
     @classmethod
@@ -33,14 +44,9 @@ class PackedBatch:
         return cls(
             tokens=filled(tokens),
             positions=filled(places % len(columns) if positions is None else positions),
-            grid=torch.from_numpy((offsets[:-1, None] + columns) * real),
-            real=torch.from_numpy(real),
+            grid=Grid(torch.from_numpy((offsets[:-1, None] + columns) * real), torch.from_numpy(real)),
             places=filled(places),
         )
-
-    def pad(self, x: Tensor) -> Tensor:
-        """[rows, features] to [sentences, longest, features]."""
-        return x.index_select(0, self.grid.flatten()).unflatten(0, self.grid.shape)
 
     def unpad(self, x: Tensor) -> Tensor:
         return x.flatten(0, 1).index_select(0, self.places)

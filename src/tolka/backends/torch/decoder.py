@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from tolka.backends.ledger import Ledger, pack
-from tolka.backends.torch.batch import PackedBatch
-from tolka.backends.torch.operations import PaddedMemory, TorchOperations
+from tolka.backends.torch.batch import Grid, PackedBatch
+from tolka.backends.torch.operations import KeysValues, TorchOperations
 from tolka.model.parts import Floats, Integers, Site, Weights
 from tolka.model.transformer import Transformer
 from tolka.search.decoder import Candidates, Decoder, Rows
@@ -73,7 +73,7 @@ class _CachingOperations(TorchOperations):
         self._ledger = ledger
         self._caches: dict[str, Tensor] = {}  # By site: [cells, 2 * heads * head_width].
 
-    def remember(self, site: Site, keys_values: Tensor, batch: PackedBatch) -> PaddedMemory:
+    def remember(self, site: Site, keys_values: Tensor, batch: PackedBatch) -> KeysValues:
         if site.kind == "encoder":
             return super().remember(site, keys_values, batch)
         capacity = (self._ledger.target_pool if site.kind == "causal" else self._ledger.source_pool).capacity
@@ -83,7 +83,7 @@ class _CachingOperations(TorchOperations):
         cache[torch.from_numpy(self.cells)] = keys_values
         return self.recall(site)
 
-    def recall(self, site: Site) -> PaddedMemory:
+    def recall(self, site: Site) -> KeysValues:
         """Each hypothesis's prefix at a causal site; each sentence's source at a cross site."""
         if site.kind == "causal":
             lengths = self.rows.positions + 1
@@ -92,9 +92,9 @@ class _CachingOperations(TorchOperations):
             lengths = self._ledger.source_lengths[self.rows.slots]
             cells = self._ledger.source_cells[self.rows.slots, : lengths.max()]
         real = np.arange(cells.shape[1]) < lengths[:, None]
-        return PaddedMemory(self._caches[site.name][torch.from_numpy(cells.copy())], torch.from_numpy(real))
+        return KeysValues(self._caches[site.name], Grid(torch.from_numpy(cells * real), torch.from_numpy(real)))
 
-    def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: PaddedMemory) -> Tensor:
+    def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Tensor:
         if site.kind == "causal":  # Beams share a source, but each has a prefix of its own.
             batch = PackedBatch.build(self.rows.tokens, np.arange(len(queries) + 1), self.rows.positions)
         return super().attend(site, queries, batch, memory)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from tolka.backends.torch.batch import PackedBatch
 from tolka.backends.torch.dropout import Dropout
 from tolka.backends.torch.operations import TorchOperations
+from tolka.backends.torch.unpadded import UnpaddedOperations
 from tolka.model.parts import Floats, Parameter, Weights
 from tolka.model.transformer import Transformer
 
@@ -33,7 +34,7 @@ class TransformerModule(nn.Module):
     def operations(self) -> TorchOperations:
         weights = dict(self.named_parameters())
         if self.training:
-            return TorchOperations(weights, self.dropout, self.attention_dropout)
+            return UnpaddedOperations(weights, self.dropout, self.attention_dropout)
         return TorchOperations(weights)
 
     def forward(self, source: PackedBatch, target: PackedBatch) -> Tensor:

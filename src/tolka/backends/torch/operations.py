@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tolka.backends.torch.batch import PackedBatch
+from tolka.backends.torch.batch import Grid, PackedBatch
 from tolka.backends.torch.dropout import Dropout
 from tolka.config.model import Activation
 from tolka.model.parts import Embedding, Linear, Norm, Parameter, Site
@@ -15,9 +15,9 @@ from tolka.model.parts import Embedding, Linear, Norm, Parameter, Site
 _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {"relu": functional.relu}
 
 
-class PaddedMemory(NamedTuple):
-    keys_values: Tensor  # [sentences, longest, 2 * heads * head_width]
-    real: Tensor  # [sentences, longest]
+class KeysValues(NamedTuple):
+    rows: Tensor  # [rows, 2 * heads * head_width]
+    grid: Grid  # Which of them each sentence attends to.
 
 
 class TorchOperations:
@@ -55,26 +55,30 @@ class TorchOperations:
         first, rest = x.split([features, x.shape[1] - features], dim=1)
         return first, rest
 
-    def remember(self, site: Site, keys_values: Tensor, batch: PackedBatch) -> PaddedMemory:
-        return PaddedMemory(batch.pad(self._widened(keys_values)), batch.real)
+    def remember(self, site: Site, keys_values: Tensor, batch: PackedBatch) -> KeysValues:
+        return KeysValues(keys_values, batch.grid)
 
-    def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: PaddedMemory) -> Tensor:
+    def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Tensor:
         heads = (site.heads, site.head_width)
-        padded = batch.pad(self._widened(queries)).unflatten(2, heads).transpose(1, 2)
-        keys, values = (half.transpose(1, 2) for half in memory.keys_values.unflatten(2, (2, *heads)).unbind(2))
+        # On a CPU the backward pass is over ten times slower in bfloat16 than in float32.
+        dtype = torch.float32 if queries.is_cpu and queries.dtype == torch.bfloat16 else queries.dtype
+        padded = batch.grid.pad(queries.to(dtype)).unflatten(2, heads).transpose(1, 2)
+        keys_values = memory.grid.pad(memory.rows.to(dtype)).unflatten(2, (2, *heads))
+        keys, values = (half.transpose(1, 2) for half in keys_values.unbind(2))
+        mask = self._mask(site, batch, memory.grid)
         with torch.autocast(queries.device.type, enabled=False):
             mixed = functional.scaled_dot_product_attention(
-                padded, keys, values, self._mask(site, batch, memory), self._attention_dropout, scale=site.scale
+                padded, keys, values, mask, self._attention_dropout, scale=site.scale
             )
         return batch.unpad(mixed.transpose(1, 2).flatten(2))
 
-    def _mask(self, site: Site, batch: PackedBatch, memory: PaddedMemory) -> Tensor:
+    def _mask(self, site: Site, batch: PackedBatch, keys: Grid) -> Tensor:
         """What each query may see, with the position bias if there is one. Every query sees at least key 0."""
-        visible = memory.real[:, None, None, :]
+        visible = keys.real[:, None, None, :]
         if site.kind != "causal" and site.bias is None:
             return visible
         key_positions = torch.arange(visible.shape[-1], device=visible.device)
-        ahead = key_positions - batch.positions[batch.grid][:, :, None]  # [sentences, queries, keys]
+        ahead = key_positions - batch.positions[batch.grid.rows][:, :, None]  # [sentences, queries, keys]
         if site.kind == "causal":
             visible = visible & (ahead <= 0)[:, None]
         if site.bias is None:
@@ -85,8 +89,3 @@ class TorchOperations:
 
     def _optional(self, parameter: Parameter | None) -> Tensor | None:
         return self._weights[parameter.name] if parameter else None
-
-    @staticmethod
-    def _widened(x: Tensor) -> Tensor:
-        # On a CPU the backward pass of attention is over ten times slower in bfloat16 than in float32.
-        return x.float() if x.dtype == torch.bfloat16 else x
