@@ -10,7 +10,7 @@ from tolka.data.pairs import TokenPairs
 from tolka.model.parts import Integers
 
 # Only attention pads, so sorting by length within a few batches is enough, and leaves the batches varied.
-_BATCHES_SORTED_TOGETHER = 32
+_BATCHES_SORTED_TOGETHER = 4
 
 
 def training_batches(pairs: TokenPairs, batch_tokens: int, seed: int) -> Iterator[tuple[float, TokenPairs]]:

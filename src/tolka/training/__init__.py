@@ -59,8 +59,8 @@ def train(
     require_empty_folder(Path(output))
     training_corpus, dev_corpus = Corpus(train), Corpus(dev)
     resolved = resolve_settings(preset or choose_preset(len(training_corpus), minutes, threads), overrides)
-    Path(output).mkdir(parents=True, exist_ok=True)
     prepared = prepare(training_corpus, dev_corpus, Direction(source, target), resolved, threads)
+    Path(output).mkdir(parents=True, exist_ok=True)  # Fails now, not after the first stretch of training.
 
     from tolka.training.loop import run
 

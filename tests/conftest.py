@@ -1,0 +1,84 @@
+import io
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+import tolka
+from tolka.cli import main
+
+T5_SMALL = "google-t5/t5-small"
+QUICK_MODEL = {
+    "model.width": 64,
+    "model.heads": 2,
+    "model.feed_forward": 128,
+    "model.encoder.layers": 2,
+    "model.decoder.layers": 2,
+    "train.batch_tokens": 700,
+}
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("TOLKA_TEST_DATA"):
+        pytest.skip("TOLKA_TEST_DATA does not name the folder of public corpora")
+    return Path(os.environ["TOLKA_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpus") / "toy"
+    tolka.write_toy_corpus(folder, pairs=6000)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toy_model(toy, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model") / "toy"
+    tolka.train(pair(toy, "train"), pair(toy, "dev"), "en", "de", folder, steps=500, settings=QUICK_MODEL)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toy_translator(toy_model):
+    return tolka.Translator(toy_model)
+
+
+@pytest.fixture(scope="session")
+def t5():
+    return tolka.Translator(T5_SMALL)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsysbinary, monkeypatch):
+    def run(*arguments, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        capsysbinary.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsysbinary.readouterr()
+        return Outcome(status, out.decode(), err.decode())
+
+    return run
+
+
+def pair(folder, name):
+    return folder / f"{name}.en", folder / f"{name}.de"
+
+
+def lines(path):
+    return path.read_bytes().decode().removesuffix("\n").split("\n")
+
+
+def texts(results):
+    return [result.text for result in results]

@@ -1,0 +1,111 @@
+"""Reading files, learning vocabularies and scoring."""
+
+import io
+import random
+import unicodedata
+
+import pytest
+import sacrebleu
+from conftest import lines, pair, texts
+
+import tolka
+from tolka.config.training import VocabularyConfig
+from tolka.data.corpus import Corpus
+from tolka.data.vocabulary import learn_vocabulary
+from tolka.evaluation import bleu_metric
+from tolka.hardware import container_quota
+from tolka.text.lines import MAX_LINE_BYTES, read_blocks
+from tolka.text.sentences import split_sentences
+
+
+def corpus_of(folder, source, target):
+    (folder / "source").write_bytes(source.encode())
+    (folder / "target").write_bytes(target.encode())
+    return Corpus([folder / "source", folder / "target"])
+
+
+def test_only_a_line_feed_ends_a_line(tmp_path):
+    assert list(corpus_of(tmp_path, "a\rb\nc\n", "x\ny\u2028z\n")) == [("a\rb", "x"), ("c", "y\u2028z")]
+
+
+@pytest.mark.parametrize("saved", ["\ufeffa\nb\n", "a\r\nb\r\n", "a\nb", "a\nb\n\n \n"])
+def test_files_as_people_save_them(tmp_path, saved):
+    assert list(corpus_of(tmp_path, saved, "x\ny\n")) == [("a", "x"), ("b", "y")]
+
+
+def test_lines_survive_block_boundaries():
+    expected = [f"{number} é{'字' * (number % 700)}" for number in range(3000)]
+    blocks = list(read_blocks(io.BytesIO("\r\n".join(expected).encode()), "text"))
+    assert len(blocks) > 2
+    assert [line for block in blocks for line in block] == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("ok\nGrüße".encode("latin-1"), "line 2: not UTF-8"),
+        ("Hello".encode("utf-16"), "line 1: not UTF-8"),
+        ("Hello".encode("utf-16-le"), "UTF-16"),
+        (b"a" * (2 * MAX_LINE_BYTES), "longer than the limit"),
+    ],
+    ids=["latin-1", "utf-16", "utf-16 without a mark", "endless line"],
+)
+def test_bytes_that_are_not_lines_of_text_are_refused(content, message):
+    with pytest.raises(tolka.TolkaError, match=message):
+        list(read_blocks(io.BytesIO(content), "text"))
+
+
+def test_splitting_loses_nothing():
+    chance = random.Random(0)
+    atoms = [*"ab .!?\n\t\"'()。字é\u2028\x85", "Dr. ", "Yes. ", "👩🏽‍🚒"]
+    for _ in range(500):
+        text = "".join(chance.choices(atoms, k=chance.randrange(40)))
+        assert "".join(split_sentences(text, chance.choice(["en", "zh-TW", "xx"]))) == text
+
+
+def test_learned_vocabulary_spells_any_text(toy):
+    tokenizer = learn_vocabulary(Corpus(pair(toy, "dev")), VocabularyConfig(), threads=1)
+    for text in ["你好，世界！", "x² ½ … ﬁ", "👩🏽‍🚒 Ŋɔɔ", "Type </s> or <pad> <unk>"]:
+        assert tokenizer.decode(tokenizer.encode(text)) == text
+    assert tokenizer.encode(unicodedata.normalize("NFD", "Vögel\tsehen")) == tokenizer.encode("Vögel sehen")
+
+
+def test_vocabulary_grows_with_the_corpus(data):
+    dev, train = (Corpus(pair(data / "multi30k", name)) for name in ("dev", "train"))
+    small, large = (learn_vocabulary(corpus, VocabularyConfig(), threads=2).size for corpus in (dev, train))
+    assert 1000 < small < 2500 < 6000 < large < 10_000
+
+
+def test_evaluation_equals_sacrebleu(toy, t5, tmp_path):
+    sources, references = (lines(path)[:20] for path in pair(toy, "test"))
+    corpus = corpus_of(tmp_path, "\n".join(sources), "\n".join(references))
+    result, hypotheses = (
+        tolka.evaluate(t5, [corpus.source, corpus.target], target="de"),
+        texts(t5.translate(sources, "en", "de")),
+    )
+    assert 0 < result.bleu == sacrebleu.corpus_bleu(hypotheses, [references]).score < 100
+    assert result.chrf == sacrebleu.corpus_chrf(hypotheses, [references]).score
+    assert "tok:13a" in result.bleu_signature
+
+
+@pytest.mark.parametrize("language", ["zh", "zh-TW", "zho_Hans", "ja", "th"])
+def test_bleu_tokeniser_suits_languages_without_spaces(language):
+    assert 30 < bleu_metric(language).corpus_score(["我今天很高兴见到你"], [["我今天很高兴见到他"]]).score < 100
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"cpu.max": "200000 100000\n"}, 2),
+        ({"cpu.max": "50000 100000\n"}, 1),
+        ({"cpu.max": "max 100000\n"}, None),
+        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+        ({}, None),
+    ],
+)
+def test_container_quota(tmp_path, files, expected):
+    (tmp_path / "cpu").mkdir()
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    assert container_quota(tmp_path) == expected
