@@ -6,33 +6,33 @@ from typing import TYPE_CHECKING, Any
 from tolka.errors import TolkaError
 
 if TYPE_CHECKING:
-    from tolka.data.toy import write_toy_corpus
-    from tolka.evaluation import Evaluation, evaluate
-    from tolka.training import TrainingResult, train
-    from tolka.translation.translator import Translation, Translator
+    from tolka.data.toy import write_toy_corpus as write_toy_corpus
+    from tolka.evaluation import Evaluation as Evaluation
+    from tolka.evaluation import compare as compare
+    from tolka.evaluation import evaluate as evaluate
+    from tolka.store.export import export as export
+    from tolka.training import TrainingResult as TrainingResult
+    from tolka.training import train as train
+    from tolka.translation.results import Alternative as Alternative
+    from tolka.translation.results import Translation as Translation
+    from tolka.translation.summary import ModelInfo as ModelInfo
+    from tolka.translation.summary import info as info
+    from tolka.translation.translator import Translator as Translator
 
 __version__ = "0.1.0"
-__all__ = [
-    "Evaluation",
-    "TolkaError",
-    "TrainingResult",
-    "Translation",
-    "Translator",
-    "evaluate",
-    "train",
-    "write_toy_corpus",
-]
 
 # Imported on first use, so that `tolka --help` does not wait for Numba.
-_MODULES = {
-    "Evaluation": "evaluation",
-    "evaluate": "evaluation",
-    "TrainingResult": "training",
-    "train": "training",
-    "Translation": "translation.translator",
-    "Translator": "translation.translator",
-    "write_toy_corpus": "data.toy",
+_EXPORTS = {
+    "data.toy": ["write_toy_corpus"],
+    "evaluation": ["Evaluation", "compare", "evaluate"],
+    "store.export": ["export"],
+    "training": ["TrainingResult", "train"],
+    "translation.results": ["Alternative", "Translation"],
+    "translation.summary": ["ModelInfo", "info"],
+    "translation.translator": ["Translator"],
 }
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = ["TolkaError", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,19 +1,24 @@
-"""Scoring a model on a test set with sacreBLEU."""
+"""Scoring translations with sacreBLEU."""
 
+import os
+import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from typing import Any
 
-from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics.bleu import BLEU
+from sacrebleu.metrics.chrf import CHRF
 
 from tolka.data.corpus import Corpus
 from tolka.errors import TolkaError, require_choice
 from tolka.files import PathLike
-from tolka.text.languages import base_language
+from tolka.text.languages import UNSTATED, base_language
 from tolka.translation.translator import Translator
 
 _LOCAL_TOKENIZERS = ("13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab")  # The others download a model.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]")  # Thai to Burmese, Khmer, kana and Han.
 
 
 @dataclass(frozen=True)
@@ -23,8 +28,11 @@ class Evaluation:
     bleu_signature: str
     chrf_signature: str
     sentences: int
-    seconds: float  # Of translating: loading the model and scoring are not counted.
-    sentences_per_second: float
+    seconds: float | None = None  # Of translating: loading the model and scoring are not counted.
+    sentences_per_second: float | None = None
+    system: str | None = None  # The file that was scored.
+    bleu_p_value: float | None = None  # That this system and the first differ only by chance.
+    chrf_p_value: float | None = None
 
 
 def evaluate(
@@ -33,36 +41,69 @@ def evaluate(
     source: str | None = None,
     target: str | None = None,
     *,
-    beam: int | None = None,
-    split: bool = True,
-    raw: bool = False,
     tokenize: str | None = None,
+    **options: Any,
 ) -> Evaluation:
-    """Translate the first file of `test` as `Translator.translate` would, and score it against the second.
+    """Translate the first file of `test` and score it against the second. `options` are `Translator.translate`'s.
 
     `tokenize` names BLEU's tokeniser. The default suits the target language; `none` suits tokenised files.
     """
     texts, references = zip(*Corpus(test), strict=True)
     translator = model if isinstance(model, Translator) else Translator(model)
-    bleu, chrf = bleu_metric(translator.direction(source, target).target, tokenize), CHRF()
-    translator.translate("Ready.", source, target, beam=beam)  # Loads the kernels before the clock starts.
+    bare = options.get("raw") and source is None and target is None
+    bleu = bleu_metric(None if bare else translator.languages(source, target)[1], references, tokenize)
+    translator.translate("Ready.", source, target, **options | {"prefix": ""})  # Loads the kernels off the clock.
     started = time.perf_counter()
-    results = translator.translate(texts, source, target, beam=beam, split=split, raw=raw)
+    results = translator.translate(texts, source, target, **options)
     seconds = time.perf_counter() - started
-    hypotheses = [result.text for result in results]
-    return Evaluation(
-        bleu=bleu.corpus_score(hypotheses, [references]).score,
-        chrf=chrf.corpus_score(hypotheses, [references]).score,
-        bleu_signature=str(bleu.get_signature()),
-        chrf_signature=str(chrf.get_signature()),
-        sentences=len(texts),
-        seconds=seconds,
-        sentences_per_second=len(texts) / seconds,
-    )
+    scores = _scores([result.text for result in results], references, bleu)
+    return replace(scores, seconds=seconds, sentences_per_second=len(texts) / seconds)
 
 
-def bleu_metric(language: str, tokenize: str | None = None) -> BLEU:
-    tokenize = tokenize or _tokenizer_for(base_language(language))
+def compare(
+    hypotheses: PathLike | Sequence[PathLike],
+    references: PathLike,
+    target: str | None = None,
+    *,
+    tokenize: str | None = None,
+) -> list[Evaluation]:
+    """Score files of translations, and test each later one against the first by paired bootstrap resampling."""
+    from sacrebleu.significance import PairedTest
+
+    paths = [hypotheses] if isinstance(hypotheses, str | os.PathLike) else list(hypotheses)
+    if not paths:
+        raise TolkaError("there are no hypotheses to score")
+    corpora = [Corpus([path, references]) for path in paths]
+    pairs = min(map(len, corpora))
+    if pairs != max(map(len, corpora)):
+        raise TolkaError(f"the systems do not all end at the same line as {references}")
+    systems = [(os.fspath(path), [text for text, _ in corpus]) for path, corpus in zip(paths, corpora, strict=True)]
+    expected = [text for _, text in corpora[0]]
+    bleu = bleu_metric(target, expected, tokenize)
+    results = [replace(_scores(texts, expected, bleu), system=name) for name, texts in systems]
+    if len(systems) > 1:
+        test = PairedTest(systems, {"BLEU": bleu, "chrF": CHRF()}, [expected], test_type="bs", n_samples=1000)
+        columns: list[list[Any]] = list(test()[1].values())
+        for number, (_, by_bleu, by_chrf) in enumerate(zip(*columns, strict=True)):
+            if number:  # The test counts only larger differences, so it would call identical systems different.
+                same = systems[number][1] == systems[0][1]
+                p_values = [1.0 if same else float(each.p_value) for each in (by_bleu, by_chrf)]
+                results[number] = replace(results[number], bleu_p_value=p_values[0], chrf_p_value=p_values[1])
+    return results
+
+
+def _scores(hypotheses: Sequence[str], references: Sequence[str], bleu: BLEU) -> Evaluation:
+    chrf = CHRF()
+    scores = [metric.corpus_score(hypotheses, [references]).score for metric in (bleu, chrf)]
+    return Evaluation(scores[0], scores[1], str(bleu.get_signature()), str(chrf.get_signature()), len(references))
+
+
+def bleu_metric(language: str | None, references: Sequence[str], tokenize: str | None = None) -> BLEU:
+    if tokenize is None and language in (None, UNSTATED.target.code):
+        text = "".join(references)
+        if len(_UNSPACED.findall(text)) > len(text) / 4:
+            raise TolkaError("the references have no spaces between words: name their language (--to) or --tokenize")
+    tokenize = tokenize or _tokenizer_for(base_language(language or "en"))
     require_choice("BLEU tokeniser", tokenize, _LOCAL_TOKENIZERS)
     try:
         return BLEU(tokenize=tokenize, force=True)  # `force` silences advice about files that are tokenised.
@@ -73,7 +114,7 @@ def bleu_metric(language: str, tokenize: str | None = None) -> BLEU:
 def _tokenizer_for(language: str) -> str:
     """Words are not set apart by spaces in these languages, so the usual tokeniser would give a score near 0."""
     match language:
-        case "zh":
+        case "zh" | "yue":
             return "zh"
         case "ja" if find_spec("ipadic"):
             return "ja-mecab"

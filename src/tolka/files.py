@@ -23,7 +23,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     if not path.parent.is_dir():
         raise TolkaError(f"cannot write {path}: there is no folder {path.parent}")
     path = path.resolve()
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    partial = _partial(path)
     try:
         with partial.open("xb") as stream:
             if path.exists():
@@ -39,6 +39,26 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: bytes) -> None:
     with atomic_write(path) as stream:
         stream.write(content)
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """A folder whose files move to `folder` only once the block has ended without an error."""
+    require_empty_folder(folder)
+    folder.resolve().parent.mkdir(parents=True, exist_ok=True)
+    partial = _partial(folder / "files" if folder.exists() else folder.resolve())  # On the same file system.
+    partial.mkdir()
+    try:
+        yield partial
+        folder.mkdir(exist_ok=True)
+        for path in sorted(partial.iterdir(), key=lambda path: path.name == "config.json"):
+            path.rename(folder / path.name)
+    finally:
+        shutil.rmtree(partial)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
 
 
 def require_empty_folder(folder: Path) -> None:

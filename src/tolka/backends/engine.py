@@ -3,9 +3,12 @@
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from tolka.search.decoder import Decoder
+from tolka.search.decoder import ModelDecoder
 
 
 class Engine(Protocol):
-    def decoders(self, rows: int) -> AbstractContextManager[list[Decoder]]:
-        """Lend decoders with no sentence in them for a job of about `rows` hypotheses, one for each worker thread."""
+    def decoders(self, rows: int, teams: bool = True) -> AbstractContextManager[list[ModelDecoder]]:
+        """Lend an empty decoder to each worker thread of a job of about `rows` hypotheses.
+
+        With `teams`, threads that the job leaves idle help those decoders, and are busy until the loan ends.
+        """

@@ -6,6 +6,7 @@ table gives each hypothesis the cells of its prefix, so reordering beams copies 
 
 from collections.abc import Sequence
 from itertools import accumulate, chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,7 +91,7 @@ class Ledger:
             self.target_pool.release(slot)
 
 
-def _grown(array: NDArray[np.generic], needed: int) -> NDArray[np.generic]:
+def _grown(array: NDArray[Any], needed: int) -> NDArray[Any]:
     grown = np.zeros((2 * needed, *array.shape[1:]), array.dtype)
     grown[: len(array)] = array
     return grown

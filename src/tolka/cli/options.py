@@ -5,6 +5,23 @@ from typing import Any
 
 import tolka
 
+MODEL_HELP = "a tolka or Hugging Face folder, or a hub name"
+
+# Options that are decoding settings of the same name: type, placeholder and help.
+_SEARCH = {
+    "beam": (int, "N", "beam size; 1 is greedy (default: the model's, or 4)"),
+    "n_best": (int, "N", "give the N best translations, with scores (translate needs --jsonl)"),
+    "stop": (str, "RULE", "when beam search ends: first, unlikely or never"),
+    "min_length": (int, "N", "fewest tokens before the end mark"),
+    "max_length": (int, "N", "most tokens, end mark included (default: by the source's length)"),
+    "no_repeat_ngram": (int, "N", "never repeat N tokens in a row"),
+    "temperature": (float, "T", "sample, from probabilities raised to 1/T"),
+    "top_k": (int, "K", "sample, among the K likeliest tokens"),
+    "top_p": (float, "P", "sample, among the likeliest tokens that hold P of the probability"),
+    "mbr": (int, "N", "draw N samples and keep the one that agrees best with the others"),
+    "seed": (int, "N", "for sampling (default: 0)"),
+}
+
 
 def add_languages(parser: argparse.ArgumentParser, required: bool = False) -> None:
     parser.add_argument("--from", dest="source", metavar="L", required=required, help="source language, such as en")
@@ -19,16 +36,32 @@ def add_corpus(parser: argparse.ArgumentParser, option: str, purpose: str) -> No
     parser.add_argument(option, nargs=2, metavar=("SRC", "TGT"), required=True, help=f"aligned files {purpose}")
 
 
-def add_translation(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-m", "--model", required=True, help="a tolka or Hugging Face folder, or a hub name")
+def add_model(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    parser.add_argument(
+        "-m", "--model", action="append", required=required, help=f"{MODEL_HELP}; repeat for an ensemble"
+    )
     add_languages(parser)
-    parser.add_argument("--beam", type=int, metavar="N", help="beam size; 1 is greedy (default: the model's, or 4)")
-    parser.add_argument("--no-split", action="store_true", help="treat each line as one segment")
     parser.add_argument("--raw", action="store_true", help="the bare model and search, with no handling of text")
     parser.add_argument("--precision", metavar="P", help="int8 (default) or float32")
     parser.add_argument("--device", default="auto", metavar="D", help="auto (default) or cpu")
     parser.add_argument("--backend", default="cpu", metavar="B", help="cpu (default) or torch, the reference")
     add_threads(parser)
+
+
+def add_length_penalty(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--length-penalty", metavar="F", help="power (length^E) or gnmt (((5 + length) / 6)^E)")
+    parser.add_argument("--length-exponent", type=float, metavar="E", help="0 leaves log-probabilities as they are")
+
+
+def add_search(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-split", action="store_true", help="treat each line as one segment")
+    group = parser.add_argument_group("search")
+    for name, (kind, placeholder, purpose) in _SEARCH.items():
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=placeholder, help=purpose)
+    add_length_penalty(group)
+    group.add_argument("--sample", action="store_const", const=True, help="draw tokens by their probability")
+    group.add_argument("--no-shortcuts", dest="shortcuts", action="store_const", const=False, help="search in full")
+    group.add_argument("--prefix", default="", metavar="TEXT", help="start each translation with this")
 
 
 def open_translator(arguments: argparse.Namespace) -> "tolka.Translator":
@@ -42,10 +75,5 @@ def open_translator(arguments: argparse.Namespace) -> "tolka.Translator":
 
 
 def translation_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {
-        "source": arguments.source,
-        "target": arguments.target,
-        "beam": arguments.beam,
-        "split": not arguments.no_split,
-        "raw": arguments.raw,
-    }
+    names = ("source", "target", "raw", "prefix", "length_penalty", "length_exponent", "sample", "shortcuts", *_SEARCH)
+    return {"split": not arguments.no_split, **{name: getattr(arguments, name) for name in names}}

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import cast
 
-from tolka.cli.options import add_translation, open_translator, translation_options
+from tolka.cli.options import add_model, add_search, open_translator, translation_options
 from tolka.errors import TolkaError
 from tolka.files import atomic_write
 from tolka.text.lines import open_input, read_blocks
@@ -21,13 +21,16 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("texts", nargs="*", metavar="TEXT", help="text to translate (default: standard input)")
-    add_translation(parser)
+    add_model(parser)
     parser.add_argument("-i", "--input", type=Path, metavar="FILE", help="a UTF-8 file to translate")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="written once all is translated")
     parser.add_argument("--jsonl", action="store_true", help="write text, score and warnings as JSON Lines")
+    add_search(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if (arguments.n_best or 1) > 1 and not arguments.jsonl:
+        raise TolkaError("--n-best needs --jsonl, so that each line in still has one line out")
     with ExitStack() as stack:
         stream, name = _open_source(arguments, stack)
         output = stack.enter_context(atomic_write(arguments.output)) if arguments.output else sys.stdout.buffer

@@ -1,6 +1,6 @@
 """Named starting points, written as `--set` would take them."""
 
-_COMPACT = {"model.residual": "pre", "model.sinusoid_layout": "m2m100", "model.heads": 4}
+_COMPACT = {"model.residual": "pre", "model.sinusoid_layout": "m2m100", "model.position_offset": 2, "model.heads": 4}
 
 # "Attention Is All You Need", sections 5 and 6.1. The model's own defaults are the paper's.
 _PAPER = {

@@ -1,11 +1,12 @@
 """From a preset, a TOML file and single overrides to checked settings."""
 
 import difflib
+import functools
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
@@ -14,6 +15,8 @@ from tolka.config.presets import PRESETS
 from tolka.config.training import Settings
 from tolka.errors import TolkaError, require_choice
 
+Group = TypeVar("Group", bound=Config)
+
 
 def read_overrides(config_file: Path | None, overrides: Mapping[str, object]) -> dict[str, object]:
     """The user's settings by dotted name. `overrides` win over the file."""
@@ -21,16 +24,21 @@ def read_overrides(config_file: Path | None, overrides: Mapping[str, object]) ->
         from_file = tomllib.loads(config_file.read_text("utf-8-sig")) if config_file else {}
     except ValueError as error:
         raise TolkaError(f"{config_file} is not valid TOML in UTF-8: {error}") from error
-    return dict(_flatten(from_file)) | dict(_flatten(overrides))
+    return dict(flatten(from_file)) | dict(flatten(overrides))
 
 
 def resolve_settings(preset: str, overrides: Mapping[str, object]) -> Settings:
     require_choice("preset", preset, PRESETS)
-    if "model.vocabulary_size" in overrides:
-        raise TolkaError("model.vocabulary_size follows from the learned vocabulary; set vocabulary.size instead")
-    known = dict(setting_types(Settings))
-    tree: dict[str, Any] = {}
-    for name, value in {**PRESETS[preset], **overrides}.items():
+    for name in overrides.keys() & {"model.vocabulary_size", "model.source_vocabulary_size"}:
+        raise TolkaError(f"{name} follows from the learned vocabulary; set vocabulary.size instead")
+    return overridden(Settings(), {**PRESETS[preset], **overrides})
+
+
+def overridden(defaults: Group, overrides: Mapping[str, object]) -> Group:
+    """A checked copy of some settings, with changes by dotted name."""
+    known = _known_settings(type(defaults))
+    tree = msgspec.to_builtins(defaults)
+    for name, value in overrides.items():
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
             raise TolkaError(f"unknown setting {name!r}" + (f"; did you mean {close[0]}?" if close else ""))
@@ -39,10 +47,12 @@ def resolve_settings(preset: str, overrides: Mapping[str, object]) -> Settings:
         *groups, key = name.split(".")
         branch = tree
         for group in groups:
-            branch = branch.setdefault(group, {})
+            branch = branch[group]
         branch[key] = value
     try:
-        return msgspec.convert(tree, Settings, strict=False)  # Not strict: the command line gives numbers as text.
+        return msgspec.convert(
+            tree, type(defaults), strict=False
+        )  # Not strict: the command line gives numbers as text.
     except msgspec.ValidationError as error:
         raise TolkaError("bad setting " + re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))) from error
 
@@ -56,9 +66,14 @@ def setting_types(group: type[Config], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + field.name, field.type
 
 
-def _flatten(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+@functools.cache
+def _known_settings(group: type[Config]) -> dict[str, Any]:
+    return dict(setting_types(group))
+
+
+def flatten(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     for key, value in tree.items():
         if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

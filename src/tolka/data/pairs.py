@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tolka.model.parts import Integers
-from tolka.text.tokenizer import Tokenizer
+from tolka.text.sentencepiece_tokenizer import SentencePieceTokenizer
 
 _PAIRS_AT_ONCE = 20_000
 
@@ -45,7 +45,7 @@ class TokenPairs:
 
 
 def tokenize_pairs(
-    pairs: Iterable[tuple[str, str]], tokenizer: Tokenizer, end: int, max_length: int, threads: int
+    pairs: Iterable[tuple[str, str]], tokenizer: SentencePieceTokenizer, end: int, max_length: int, threads: int
 ) -> tuple[TokenPairs, Counter[str]]:
     """The pairs that a model can learn from, and how many were left out for each reason."""
     tokens, offsets = (array("i"), array("i")), (array("q", [0]), array("q", [0]))

@@ -54,7 +54,7 @@ _MODALS = [
     (("want to", "wants to"), ("wollen", "will")),
 ]
 # For each English article and gender: the German article and adjective ending as subject, then as object.
-_ARTICLES = {
+_ARTICLES: dict[str, list[tuple[str, str] | None]] = {
     "the": [("der e", "den en"), ("die e", "die e"), ("das e", "das e"), ("die en", "die en")],
     "a": [("ein er", "einen en"), ("eine e", "eine e"), ("ein es", "ein es"), None],
     "my": [("mein er", "meinen en"), ("meine e", "meine e"), ("mein es", "mein es"), ("meine en", "meine en")],

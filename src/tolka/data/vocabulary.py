@@ -7,6 +7,7 @@ import tempfile
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import sentencepiece
 
@@ -14,10 +15,10 @@ from tolka.config.manifest import SpecialTokens
 from tolka.config.training import VocabularyConfig
 from tolka.data.corpus import Corpus
 from tolka.errors import TolkaError
-from tolka.text.tokenizer import Tokenizer
+from tolka.text.sentencepiece_tokenizer import SentencePieceTokenizer
 
 # The ids and the start token are fairseq's, which Hugging Face's M2M100 and CTranslate2 also expect.
-_IDS = {"bos_id": 0, "pad_id": 1, "eos_id": 2, "unk_id": 3}
+_IDS: dict[str, Any] = {"bos_id": 0, "pad_id": 1, "eos_id": 2, "unk_id": 3}
 SPECIAL_TOKENS = SpecialTokens(start=_IDS["eos_id"], end=_IDS["eos_id"])
 
 _SAMPLE_PAIRS = 500_000
@@ -25,7 +26,7 @@ _FIXED_PIECES = len(_IDS) + 256  # With a piece for each byte, no text is ever u
 _LARGEST = 37_000
 
 
-def learn_vocabulary(corpus: Corpus, config: VocabularyConfig, threads: int) -> Tokenizer:
+def learn_vocabulary(corpus: Corpus, config: VocabularyConfig, threads: int) -> SentencePieceTokenizer:
     sampler, share = random.Random(0), _SAMPLE_PAIRS / len(corpus)
     sample = [text for pair in corpus if sampler.random() < share for text in pair]
     size = config.size or _size_for(sample)
@@ -51,7 +52,7 @@ def learn_vocabulary(corpus: Corpus, config: VocabularyConfig, threads: int) -> 
             if "smaller than required_chars" in str(error):
                 raise TolkaError(f"vocabulary.size={size} is too small for this corpus's characters") from error
             raise TolkaError(f"cannot learn a vocabulary from {corpus.source} and {corpus.target}: {error}") from error
-    return Tokenizer(serialized.getvalue())
+    return SentencePieceTokenizer(serialized.getvalue())
 
 
 def _size_for(sample: list[str]) -> int:

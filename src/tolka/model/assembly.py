@@ -12,15 +12,20 @@ from tolka.model.transformer import Transformer
 def assemble(config: ModelConfig) -> Transformer:
     table_shape = (config.vocabulary_size, config.width)
     table = Parameter("embedding.weight", table_shape, "table")
+    source_table = table
+    if config.source_vocabulary_size:
+        source_table = Parameter("source_embedding.weight", (config.source_vocabulary_size, config.width), "table")
     encoder, decoder = _Stack(config, "encoder"), _Stack(config, "decoder")
     return Transformer(
         config=config,
-        source_embedding=encoder.embedding(table),
+        source_embedding=encoder.embedding(source_table),
+        source_norm=encoder.embedding_norm(),
         encoder_layers=tuple(
             (encoder.self_attention(depth), encoder.feed_forward(depth)) for depth in range(config.encoder.layers)
         ),
         encoder_norm=encoder.final_norm(),
         target_embedding=decoder.embedding(table),
+        target_norm=decoder.embedding_norm(),
         decoder_layers=tuple(
             (decoder.self_attention(depth), decoder.cross_attention(depth), decoder.feed_forward(depth))
             for depth in range(config.decoder.layers)
@@ -28,6 +33,7 @@ def assemble(config: ModelConfig) -> Transformer:
         decoder_norm=decoder.final_norm(),
         output=Linear(
             table if config.tie_embeddings else Parameter("output.weight", table_shape, "table"),
+            Parameter("output.bias", table_shape[:1], "bias") if config.output_bias else None,
             scale=config.width**-0.5 if config.scale_output else 1.0,
         ),
     )
@@ -58,17 +64,22 @@ class _Stack:
         return CrossAttention(site, query, key_value, self._residual(name, site.width))
 
     def feed_forward(self, depth: int) -> FeedForward:
-        name, units = f"{self.name}.{depth}.feed_forward", self.config.feed_forward
+        name, units = f"{self.name}.{depth}.feed_forward", self.config.stack_feed_forward(self.name)
         hidden = self._projection(f"{name}.hidden", units)
-        return FeedForward(hidden, self.config.activation, self._residual(name, units))
+        gate = self._projection(f"{name}.gate", units) if self.config.gated else None
+        return FeedForward(hidden, gate, self.config.activation, self._residual(name, units))
+
+    def embedding_norm(self) -> Norm | None:
+        return self._norm(f"{self.name}.embedding_norm") if self.config.embedding_norm else None
 
     def final_norm(self) -> Norm | None:
         return self._norm(f"{self.name}.norm") if self.config.residual == "pre" else None
 
     def _site(self, name: str, kind: Literal["encoder", "causal", "cross"], bias: ScoreBias | None) -> Site:
-        head_width = self.config.head_width or self.config.width // self.config.heads
+        heads = self.config.stack_heads(self.name)
+        head_width = self.config.head_width or self.config.width // heads
         scale = head_width**-0.5 if self.config.scale_attention else 1.0
-        return Site(name, kind, self.config.heads, head_width, scale, bias)
+        return Site(name, kind, heads, head_width, scale, bias)
 
     def _projection(self, name: str, outputs: int, blocks: int = 1) -> Linear:
         return Linear.named(name, self.config.width, outputs, self.config.bias, blocks)

@@ -54,8 +54,11 @@ class CrossAttention:
 @dataclass(frozen=True)
 class FeedForward:
     hidden: Linear
+    gate: Linear | None
     activation: Activation
     residual: Residual
 
     def __call__(self, ops: Operations[Tensor, Batch, Memory], x: Tensor) -> Tensor:
-        return self.residual.leave(ops, x, ops.linear(self.hidden, self.residual.enter(ops, x), self.activation))
+        inner = self.residual.enter(ops, x)
+        gate = ops.linear(self.gate, inner) if self.gate else None
+        return self.residual.leave(ops, x, ops.linear(self.hidden, inner, self.activation, gate))

@@ -16,9 +16,14 @@ class Operations(Protocol[Tensor, Batch, Memory]):
     def embed(self, embedding: Embedding, batch: Batch) -> Tensor: ...
 
     def linear(
-        self, layer: Linear, x: Tensor, activation: Activation | None = None, residual: Tensor | None = None
+        self,
+        layer: Linear,
+        x: Tensor,
+        activation: Activation | None = None,
+        gate: Tensor | None = None,
+        residual: Tensor | None = None,
     ) -> Tensor:
-        """residual + activation(layer(x))."""
+        """residual + activation(layer(x)) * gate."""
 
     def norm(self, layer: Norm, x: Tensor) -> Tensor: ...
 

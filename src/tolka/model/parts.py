@@ -44,13 +44,21 @@ class Norm:
     epsilon: float
 
 
+@dataclass(frozen=True)
+class LearnedPositions:
+    """Position p has row p + offset of the table."""
+
+    table: Parameter
+    offset: int
+
+
 @dataclass(frozen=True, eq=False)
 class Embedding:
     """y = scale * table[token] + added[position]."""
 
     table: Parameter
     scale: float
-    added: Floats | None
+    added: Floats | LearnedPositions | None
 
 
 @dataclass(frozen=True, eq=False)

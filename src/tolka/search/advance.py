@@ -1,34 +1,16 @@
-"""One step of beam search for every sentence in progress. Greedy search is a beam of one.
+"""One step of beam search for every sentence in progress. Greedy search and sampling are a beam of one.
 
-The rules are those of transformers with `early_stopping=True`: an end mark finishes a hypothesis if it ranks
-among the step's `beam` best continuations, and a sentence is done when `beam` hypotheses have finished.
+The rules are those of transformers: an end mark finishes a hypothesis if it ranks among the step's `beam` best
+continuations, and a sentence may stop once `beam` hypotheses have finished.
 """
-
-from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tolka.jit import entry_point, kernel
 from tolka.model.parts import Floats, Integers
-
-Records: TypeAlias = NDArray[Any]
-
-# One for each slot. The best finished hypothesis is its last token and a link into the history.
-SENTENCE = np.dtype(
-    [
-        ("max_length", np.int64),
-        ("finished", np.int64),
-        ("best_score", np.float64),
-        ("best_length", np.int64),
-        ("best_parent", np.int64),
-        ("best_token", np.int64),
-    ]
-)
-# history[slot, position, beam]: the token chosen there, and the beam at the position before that it continues.
-LINK = np.dtype([("token", np.int32), ("parent", np.int32)])
-# The planes of a frontier, which is int64 [5, rows + 1]. The first four are a `Rows`.
-TOKENS, POSITIONS, OFFSETS, SLOTS, PARENTS = range(5)
+from tolka.search.decoder import FREE
+from tolka.search.state import OFFSETS, PARENTS, POSITIONS, SLOTS, STOP_FIRST, STOP_NEVER, TOKENS, Record, Records
 
 
 @entry_point
@@ -40,52 +22,51 @@ def advance(
     groups: int,
     log_probabilities: Floats,
     tokens: Integers,
+    all_rules: Records,
     sentences: Records,
+    endings: Records,
     history: Records,
-    length_divisors: NDArray[np.float64],
+    divisors: NDArray[np.float64],
     cursors: Integers,
-    end_token: int,
-    min_length: int,
     done: Integers,
 ) -> tuple[int, int]:
     """Fill the next frontier, and list the finished sentences' slots in `done`. Returns the new (groups, rows)."""
-    beam = history.shape[2]
+    rules, beam = all_rules[0], history.shape[2]
     next_groups = next_rows = 0
     for group in range(groups):
         slot, first = frontier[SLOTS, group], frontier[OFFSETS, group]
         hypotheses = frontier[OFFSETS, group + 1] - first
         sentence, position = sentences[slot], frontier[POSITIONS, first]
-        at_limit = position + 1 >= sentence["max_length"]
+        length = position + 1
+        at_limit = length >= sentence["max_length"]
+        cut_off = at_limit and rules["force_end"] and position >= sentence["forced"]
         for parent in range(hypotheses):
             cursors[parent] = 0
+            if cut_off or position < sentence["unscored"]:  # There is one candidate, and it is certain.
+                log_probabilities[first + parent, 0] = 0
         kept = rank = 0
-        while kept < beam and sentence["finished"] < beam:
+        floor = -np.inf
+        while kept < beam and not (at_limit and rank >= beam):
             parent = _best_parent(scores, log_probabilities, cursors, first, hypotheses)
             if parent < 0:
                 break
             token = tokens[first + parent, cursors[parent]]
             score = scores[first + parent] + log_probabilities[first + parent, cursors[parent]]
             cursors[parent] += 1
-            if token == end_token and position < min_length:
-                continue
-            if token != end_token and not at_limit:
+            if score < floor:
+                break
+            floor = max(floor, score - rules["margin"])
+            if token != rules["end"] and not at_limit:
                 row = next_rows + kept
-                next_frontier[TOKENS, row] = token
-                next_frontier[POSITIONS, row] = position + 1
-                next_frontier[PARENTS, row] = first + parent
-                next_scores[row] = score
-                history[slot, position, kept]["token"] = token
-                history[slot, position, kept]["parent"] = parent
+                next_frontier[TOKENS, row], next_frontier[POSITIONS, row] = token, length
+                next_frontier[PARENTS, row], next_scores[row] = first + parent, score
+                history[slot, position, kept]["token"], history[slot, position, kept]["parent"] = token, parent
                 kept += 1
             elif rank < beam:
-                sentence["finished"] += 1
-                if score / length_divisors[position + 1] > sentence["best_score"]:
-                    sentence["best_score"] = score / length_divisors[position + 1]
-                    sentence["best_length"] = position + 1
-                    sentence["best_parent"] = parent
-                    sentence["best_token"] = token
+                complete = token == rules["end"] and not cut_off
+                _finish(endings[slot], sentence, score / divisors[length], length, parent, token, complete)
             rank += 1
-        if kept == 0 or sentence["finished"] >= beam:
+        if kept == 0 or _may_stop(rules, sentence, endings[slot], next_scores[next_rows], divisors, length):
             done[group - next_groups] = slot
         else:
             next_frontier[SLOTS, next_groups] = slot
@@ -107,14 +88,86 @@ def _best_parent(scores: Floats, log_probabilities: Floats, cursors: Integers, f
     return best
 
 
+@kernel
+def _finish(
+    endings: Records, sentence: Record, score: float, length: int, parent: int, token: int, complete: bool
+) -> None:
+    rank = sentence["finished"]
+    while rank > 0 and endings[rank - 1]["score"] < score:
+        if rank < len(endings):
+            endings[rank] = endings[rank - 1]
+        rank -= 1
+    if rank < len(endings):
+        ending = endings[rank]
+        ending["score"], ending["length"], ending["parent"] = score, length, parent
+        ending["token"], ending["complete"] = token, complete
+    sentence["finished"] = min(sentence["finished"] + 1, len(endings))
+
+
+@kernel
+def _may_stop(
+    rules: Record, sentence: Record, endings: Records, best_score: float, divisors: NDArray[np.float64], length: int
+) -> bool:
+    """`first` asks only for a full beam of endings; the others also that the best open hypothesis trails them all."""
+    if sentence["finished"] < len(endings):
+        return False
+    divisor = divisors[length]
+    if rules["stop"] == STOP_NEVER:
+        divisor = max(divisor, divisors[sentence["max_length"]])
+    return bool(rules["stop"] == STOP_FIRST or best_score / divisor <= endings[len(endings) - 1]["score"])
+
+
+@kernel
+def _trace(history: Records, slot: int, length: int, beam: int, tokens: Integers) -> None:
+    """The `length` tokens of the hypothesis that stood at this place in the beam."""
+    for position in range(length - 1, -1, -1):
+        tokens[position], beam = history[slot, position, beam]["token"], history[slot, position, beam]["parent"]
+
+
 @entry_point
-def trace_back(sentences: Records, history: Records, slot: int, tokens: Integers) -> int:
-    """Write the best finished hypothesis into `tokens`, and return its length."""
-    sentence = sentences[slot]
-    length: int = sentence["best_length"]
-    parent = sentence["best_parent"]
-    tokens[length - 1] = sentence["best_token"]
-    for position in range(length - 2, -1, -1):
-        tokens[position] = history[slot, position, parent]["token"]
-        parent = history[slot, position, parent]["parent"]
-    return length
+def trace_back(history: Records, slot: int, length: int, beam: int, tokens: Integers) -> None:
+    _trace(history, slot, length, beam, tokens)
+
+
+@entry_point
+def constrain(
+    frontier: Integers,
+    groups: int,
+    all_rules: Records,
+    sentences: Records,
+    history: Records,
+    forced: Integers,
+    traced: Integers,
+    constraints: Integers,
+) -> None:
+    """Fill in the constraints of the `Request` for this frontier."""
+    rules = all_rules[0]
+    for group in range(groups):
+        slot, first = frontier[SLOTS, group], frontier[OFFSETS, group]
+        sentence, position = sentences[slot], frontier[POSITIONS, first]
+        only = FREE
+        if position < sentence["forced"]:
+            only = forced[slot, position]
+        elif rules["force_end"] and position + 1 >= sentence["max_length"]:
+            only = rules["end"]
+        for row in range(first, frontier[OFFSETS, group + 1]):
+            constraints[row, 0], used = only, 1
+            if position < rules["min_length"] + sentence["unscored"]:
+                constraints[row, used], used = rules["end"], used + 1
+            if rules["no_repeat_ngram"]:
+                traced[0] = sentence["start"]
+                _trace(history, slot, position, row - first, traced[1:])
+                used = _ban_repeats(traced, position + 1, rules["no_repeat_ngram"], constraints[row], used)
+            constraints[row, used] = FREE
+
+
+@kernel
+def _ban_repeats(tokens: Integers, length: int, size: int, banned: Integers, used: int) -> int:
+    """Append each token that followed the last `size - 1` tokens before."""
+    for start in range(length - size + 1):
+        matched = 0
+        while matched < size - 1 and tokens[start + matched] == tokens[length - size + 1 + matched]:
+            matched += 1
+        if matched == size - 1:
+            banned[used], used = tokens[start + size - 1], used + 1
+    return used

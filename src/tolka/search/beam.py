@@ -7,20 +7,30 @@ from typing import NamedTuple
 import numpy as np
 
 from tolka.config.decoding import DecodingConfig
-from tolka.config.manifest import SpecialTokens
 from tolka.errors import TolkaError
 from tolka.model.parts import Integers
-from tolka.search.advance import LINK, OFFSETS, PARENTS, POSITIONS, SENTENCE, SLOTS, TOKENS, advance, trace_back
-from tolka.search.decoder import Decoder, Rows
+from tolka.search import state
+from tolka.search.advance import advance, constrain, trace_back
+from tolka.search.decoder import Decoder, Request, Rows
+from tolka.search.state import OFFSETS, PARENTS, POSITIONS, SLOTS, TOKENS
 
 
 @dataclass(frozen=True)
 class SearchRules:
     decoding: DecodingConfig
-    tokens: SpecialTokens
-    max_length: int  # Of any target, end mark included.
+    end: int
     banned: Integers  # [vocabulary]: nonzero for tokens that are never chosen.
-    min_length: int = 0  # Tokens before the end mark.
+
+
+class Task(NamedTuple):
+    """One sentence to search for."""
+
+    source: tuple[int, ...]
+    start: int  # The decoder's first input.
+    max_length: int  # Of the target, with `opening`, `prefix` and the end mark.
+    opening: tuple[int, ...] = ()  # Marks that the target must start with. They cost nothing, and are not returned.
+    prefix: tuple[int, ...] = ()  # Tokens that must follow those. With the end mark last, the search only scores.
+    seed: int = 0
 
 
 class Hypothesis(NamedTuple):
@@ -30,65 +40,72 @@ class Hypothesis(NamedTuple):
 
 
 class BeamSearch:
-    def __init__(self, decoder: Decoder, rules: SearchRules, slots: int) -> None:
-        self._decoder, self._rules = decoder, rules
-        beam = rules.decoding.beam
-        self._free_slots = list(reversed(range(slots)))
-        self._keys = [0] * slots
-        self._sentences = np.empty(slots, SENTENCE)
-        self._history = np.empty((slots, rules.max_length, beam), LINK)
+    def __init__(self, decoder: Decoder, rules: SearchRules, slots: int, max_length: int) -> None:
+        """No task may have a `max_length` above this one."""
+        self._decoder, self._end, self._n_best = decoder, rules.end, rules.decoding.n_best
+        decoding, beam = rules.decoding, rules.decoding.width
+        self._rules = np.array(
+            [
+                (
+                    rules.end,
+                    decoding.min_length,
+                    decoding.force_end,
+                    decoding.no_repeat_ngram,
+                    state.STOP_RULES[decoding.stop],
+                    np.inf,
+                )
+            ],
+            state.RULES,
+        )
+        self._free_slots, self._keys = list(reversed(range(slots))), [0] * slots
+        self._sentences, self._endings = np.empty(slots, state.SENTENCE), np.empty((slots, beam), state.ENDING)
+        self._history = np.empty((slots, max_length, beam), state.LINK)
+        self._forced, self._traced = np.empty((slots, max_length), np.int64), np.empty(max_length + 1, np.int64)
         self._frontier, self._next_frontier = np.zeros((2, 5, slots * beam + 1), np.int64)
         self._scores, self._next_scores = np.zeros((2, slots * beam), np.float32)
         self._cursors, self._done = np.empty(beam, np.int64), np.empty(slots, np.int64)
-        self._traced = np.empty(rules.max_length, np.int64)
-        lengths = np.arange(rules.max_length + 1.0)
-        base = lengths if rules.decoding.length_penalty == "power" else (5 + lengths) / 6
-        self._length_divisors = base**rules.decoding.length_exponent
+        constraints = np.empty((slots * beam, 3 + (max_length if decoding.no_repeat_ngram else 0)), np.int64)
+        # One token more than the beam, because one of a row's candidates may be the end mark.
+        wanted = beam + (beam > 1)
+        self._request = Request(wanted, rules.banned, constraints, np.zeros(slots, np.int64), decoding.shortcuts)
+        lengths = np.arange(max_length + 1.0).clip(1)
+        self._divisors = (
+            lengths if decoding.length_penalty == "power" else (5 + lengths) / 6
+        ) ** decoding.length_exponent
         self._rows = 0
         self.active = 0  # Sentences in progress.
 
-    def add(self, keys: Sequence[int], sources: Sequence[Sequence[int]]) -> None:
+    def add(self, keys: Sequence[int], tasks: Sequence[Task]) -> None:
         """Start on new sentences. `step` reports each one's result under its key."""
-        slots = [self._free_slots.pop() for _ in sources]
-        self._decoder.start(slots, sources)
-        decoding, frontier = self._rules.decoding, self._frontier
-        for key, slot, source in zip(keys, slots, sources, strict=True):
-            longest = int(decoding.max_length_ratio * len(source)) + decoding.max_length_extra
-            self._keys[slot] = key
-            self._sentences[slot] = (min(longest, self._rules.max_length), 0, -np.inf, 0, 0, 0)
-            frontier[TOKENS, self._rows] = self._rules.tokens.start
+        slots = [self._free_slots.pop() for _ in tasks]
+        self._decoder.start(slots, [task.source for task in tasks])
+        frontier = self._frontier
+        for key, slot, task in zip(keys, slots, tasks, strict=True):
+            forced = task.opening + task.prefix
+            self._keys[slot], self._request.seeds[slot] = key, task.seed
+            self._sentences[slot] = (task.max_length, len(forced), len(task.opening), task.start, 0)
+            self._forced[slot, : len(forced)] = forced
+            frontier[TOKENS, self._rows], frontier[SLOTS, self.active] = task.start, slot
             frontier[POSITIONS, self._rows] = self._scores[self._rows] = 0
-            frontier[SLOTS, self.active] = slot
             self._rows += 1
             self.active += 1
             frontier[OFFSETS, self.active] = self._rows
 
-    def step(self) -> list[tuple[int, Hypothesis]]:
-        """Extend every sentence by one token. Returns the key and result of each one that this finishes."""
-        rules, frontier, groups, count = self._rules, self._frontier, self.active, self._rows
+    def step(self) -> list[tuple[int, list[Hypothesis]]]:
+        """Extend every sentence by one token. Returns the key and the n best of each one that this finishes."""
+        frontier, groups, count, request = self._frontier, self.active, self._rows, self._request
+        rules, sentences, history = self._rules, self._sentences, self._history
+        constrain(frontier, groups, rules, sentences, history, self._forced, self._traced, request.constraints)
         rows = Rows(
             frontier[TOKENS, :count],
             frontier[POSITIONS, :count],
             frontier[OFFSETS, : groups + 1],
             frontier[SLOTS, :groups],
         )
-        # One more than the beam, because one of a row's candidates may be the end mark.
-        candidates = self._decoder.step(rows, frontier[PARENTS, :count], rules.decoding.beam + 1, rules.banned)
+        candidates = self._decoder.step(rows, frontier[PARENTS, :count], request)
         self.active, self._rows = advance(
-            frontier,
-            self._scores,
-            self._next_frontier,
-            self._next_scores,
-            groups,
-            candidates.log_probabilities,
-            candidates.tokens,
-            self._sentences,
-            self._history,
-            self._length_divisors,
-            self._cursors,
-            rules.tokens.end,
-            rules.min_length,
-            self._done,
+            *(frontier, self._scores, self._next_frontier, self._next_scores, groups, *candidates),
+            *(rules, sentences, self._endings, history, self._divisors, self._cursors, self._done),
         )
         self._frontier, self._next_frontier = self._next_frontier, frontier
         self._scores, self._next_scores = self._next_scores, self._scores
@@ -97,12 +114,15 @@ class BeamSearch:
         slots = self._done[: groups - self.active].tolist()
         self._decoder.release(slots)
         self._free_slots += slots
-        return [(self._keys[slot], self._best(slot)) for slot in slots]
+        return [(self._keys[slot], self._results(slot)) for slot in slots]
 
-    def _best(self, slot: int) -> Hypothesis:
-        score = float(self._sentences["best_score"][slot])
-        if not np.isfinite(score):
-            raise TolkaError("the model gives no token a finite score; its weights are damaged or have diverged")
-        tokens = self._traced[: trace_back(self._sentences, self._history, slot, self._traced)].tolist()
-        complete = tokens[-1] == self._rules.tokens.end
-        return Hypothesis(tokens[:-1] if complete else tokens, score, complete)
+    def _results(self, slot: int) -> list[Hypothesis]:
+        _, _, opening, _, finished = self._sentences[slot].item()
+        if not finished:
+            raise TolkaError("the search found no translation: the settings ban every token, or the model has diverged")
+        results = []
+        for score, length, parent, token, complete in self._endings[slot, : min(finished, self._n_best)].tolist():
+            trace_back(self._history, slot, length - 1, parent, self._traced)
+            last = [] if token == self._end else [token]
+            results.append(Hypothesis(self._traced[opening : length - 1].tolist() + last, score, bool(complete)))
+        return results

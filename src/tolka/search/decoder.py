@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 from tolka.model.parts import Floats, Integers
 
+FREE = -1
+
 
 class Rows(NamedTuple):
     """A packed batch. In a decoding step each row is the newest token of one hypothesis."""
@@ -15,25 +17,41 @@ class Rows(NamedTuple):
     slots: Integers  # [sentences]: the number under which the decoder knows each sentence.
 
 
+class Request(NamedTuple):
+    """Which next tokens to offer. Those that are left out keep their share of the probability."""
+
+    tokens: int  # For each row.
+    banned: Integers  # [vocabulary]: nonzero for tokens that no row is offered.
+    constraints: Integers  # [rows or more, any]: the only token to offer, or FREE; then tokens to leave out; then FREE.
+    seeds: Integers  # [slots], for a decoder that samples.
+    shortcuts: bool  # Whether the decoder may skip work that rarely matters.
+
+
 class Candidates(NamedTuple):
-    """Each row's likeliest next tokens, best first. Ties go to the lower id."""
+    """Each row's likeliest next tokens, best first. A row that runs out has minus infinity."""
 
-    log_probabilities: Floats  # [rows, count]
-    tokens: Integers  # [rows, count]
+    log_probabilities: Floats  # [rows, tokens]
+    tokens: Integers  # [rows, tokens]
 
 
-class Decoder(Protocol):
-    """Holds the caches of the sentences in progress. Sentences may start and end at any step."""
+class Caches(Protocol):
+    """Holds the sentences in progress, which may start and end at any step."""
 
     def start(self, slots: Sequence[int], sources: Sequence[Sequence[int]]) -> None:
         """Encode new sentences into free slots."""
 
-    def step(self, rows: Rows, parents: Integers, count: int, banned: Integers) -> Candidates:
+    def release(self, slots: Sequence[int]) -> None:
+        """Forget finished sentences."""
+
+
+class Decoder(Caches, Protocol):
+    def step(self, rows: Rows, parents: Integers, request: Request) -> Candidates:
         """Row i continues row parents[i] of the previous step, unless its position is 0.
 
-        `banned` is nonzero for the tokens that must not be offered. They keep their share of the probability.
         The result is valid until the next call.
         """
 
-    def release(self, slots: Sequence[int]) -> None:
-        """Forget finished sentences."""
+
+class ModelDecoder(Decoder, Protocol):
+    def logits(self, rows: Rows, parents: Integers) -> Floats:
+        """Take a step, and return every token's score: [rows, vocabulary]."""

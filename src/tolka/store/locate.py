@@ -1,54 +1,99 @@
-"""Finding a model's files, in a folder or on the Hugging Face hub."""
+"""Finding a model's folder, on this machine or on the Hugging Face hub."""
 
+import contextlib
+import json
 import logging
 import re
 from collections.abc import Callable
-from functools import partial
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
+from tolka.cache import cache_entry, fill_entry
 from tolka.errors import TolkaError
 
-Files: TypeAlias = Callable[[str], Path]  # From a file's name to where it is; raises TolkaError if it is absent.
-
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # In order of preference.
+TOKENIZER_FILES = ("*token*.json", "*vocab.json", "merges.txt", "*.spm", "spiece.model", "sentencepiece*.model")
 
 logger = logging.getLogger(__name__)
 
 
-def locate(model: str) -> Files:
+def locate(model: str, check_config: Callable[[dict[str, Any]], object]) -> Path:
+    """`check_config` may refuse a hub model before its weights are downloaded."""
     if model and Path(model).is_dir():
-        return partial(_in_folder, Path(model))
+        return Path(model)
     if Path(model).is_file():
         raise TolkaError("this is a file; name the model's folder")
     if not _HUB_NAME.fullmatch(model):
         raise TolkaError("there is no such folder")
-    return partial(_on_hub, model)
+    return _downloaded_before(model) or _download(model, check_config)
 
 
-def _in_folder(folder: Path, name: str) -> Path:
+def required(folder: Path, name: str) -> Path:
     if not (folder / name).is_file():
         raise TolkaError(f"the folder has no {name}")
     return folder / name
 
 
-def _on_hub(repository: str, name: str) -> Path:
-    """A file that was downloaded before is used without asking the hub, so start-up never waits for the network."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise TolkaError(f"{path.name} is invalid: {error}") from error
+    if not isinstance(content, dict):
+        raise TolkaError(f"{path.name} is invalid: it holds no JSON object")
+    return content
+
+
+def read_optional_json(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.exists() else {}
+
+
+def _downloaded_before(repository: str) -> Path | None:
+    """The hub cache's current revision, if tolka has fetched it whole. Start-up then never waits for the network."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    cached = Path(HF_HUB_CACHE, "--".join(["models", *repository.split("/")]))
+    with contextlib.suppress(OSError):
+        snapshot = cached / "snapshots" / (cached / "refs" / "main").read_text().strip()
+        if all((snapshot / name).is_file() for name in _receipt(snapshot).read_text().splitlines()):
+            return snapshot
+    return None
+
+
+def _receipt(snapshot: Path) -> Path:
+    return cache_entry(f"downloaded {snapshot}")
+
+
+def _download(repository: str, check_config: Callable[[dict[str, Any]], object]) -> Path:
+    from huggingface_hub import HfApi, errors, hf_hub_download, snapshot_download
 
     try:
-        if isinstance(cached := try_to_load_from_cache(repository, name), str):
-            return Path(cached)
-        if name != "config.json":  # Until that has arrived, the name may well be a mistyped folder.
-            logger.info("downloading %s of %s", name, repository)
-        return Path(hf_hub_download(repository, name))
+        check_config(read_json(Path(hf_hub_download(repository, "config.json"))))
+        names = _wanted(HfApi().list_repo_files(repository))
+        logger.info("fetching %s from the hub", repository)
+        snapshot = Path(snapshot_download(repository, allow_patterns=names))
     except errors.GatedRepoError as error:
         raise TolkaError("the model is gated: accept its terms on huggingface.co and run `hf auth login`") from error
-    except errors.RemoteEntryNotFoundError as error:
-        raise TolkaError(f"the hub's repository has no {name}") from error
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise TolkaError("there is no such folder, and no public model of that name on the hub") from error
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+    except TolkaError:
+        raise
+    except Exception as error:  # The hub's client lets the errors of its HTTP library through.
+        with contextlib.suppress(errors.LocalEntryNotFoundError, errors.HFValidationError):
+            return Path(snapshot_download(repository, local_files_only=True))  # Another program's download.
         raise TolkaError(
-            f"there is no such folder, and the hub did not supply its {name}; check the name and the connection"
+            "there is no such folder, and the hub did not supply a model of that name; check it and the connection"
         ) from error
+    with contextlib.suppress(OSError):
+        fill_entry(_receipt(snapshot), lambda stream: stream.write("\n".join(names).encode()))
+    return snapshot
+
+
+def _wanted(names: list[str]) -> list[str]:
+    """Settings, tokenizer files, and the weights in one format."""
+    patterns = ["*config.json", *TOKENIZER_FILES]
+    for weights in map(Path, WEIGHT_FILES):
+        if weights.name in names or f"{weights}.index.json" in names:
+            patterns += [weights.name, f"{weights}.index.json", f"{weights.stem}-*-of-*{weights.suffix}"]
+            break
+    return [name for name in names if "/" not in name and any(fnmatch(name, pattern) for pattern in patterns)]

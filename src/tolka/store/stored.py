@@ -2,28 +2,35 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from tolka.config.manifest import Manifest
-from tolka.errors import TolkaError
 from tolka.model.assembly import assemble
 from tolka.model.parts import Weights
 from tolka.model.transformer import Transformer
-from tolka.text.tokenizer import Tokenizer
+from tolka.text.tokenizer import Tokenizer, pieces_of
 
 
 @dataclass(frozen=True)
 class StoredModel:
     manifest: Manifest
-    tokenizer: Tokenizer
+    source_tokenizer: Tokenizer
+    target_tokenizer: Tokenizer
     weights: Weights
-
-    def __post_init__(self) -> None:
-        if self.tokenizer.size > self.manifest.model.vocabulary_size:
-            raise TolkaError(
-                f"the vocabulary has {self.tokenizer.size} pieces, "
-                f"but the weights are for {self.manifest.model.vocabulary_size}"
-            )
+    family: str = "tolka"  # Or a Hugging Face `model_type`.
+    folder: Path | None = None
+    identity: str | None = None  # Of the weights' files, for caching what is derived from them.
 
     @cached_property
     def transformer(self) -> Transformer:
         return assemble(self.manifest.model)
+
+    def can_join(self, other: "StoredModel") -> bool:
+        """Whether the two can decode as an ensemble."""
+
+        def interface(model: StoredModel) -> object:
+            manifest, sides = model.manifest, (model.source_tokenizer, model.target_tokenizer)
+            sizes = manifest.model.vocabulary_size, manifest.model.max_length
+            return sizes, manifest.tokens, manifest.routes, [pieces_of(side) for side in sides]
+
+        return interface(self) == interface(other)

@@ -2,60 +2,84 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from tolka.cache import file_identity
 from tolka.errors import TolkaError
 from tolka.model.parts import Floats, Parameter
 
+_FORMATS = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
-class TensorFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            self._file = safe_open(path, framework="numpy", backend="pread")
-        except SafetensorError as error:
-            raise TolkaError(f"{path.name} is damaged or cut short ({error})") from error
-        self.names: list[str] = self._file.keys()
+
+class TensorFiles:
+    """One safetensors file, or the shards of one."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.identity = file_identity(paths)
+        self.stored_bytes = sum(path.stat().st_size for path in paths)
+        self._places: dict[str, tuple[Path, Any]] = {}
+        for path in paths:
+            try:
+                file = safe_open(path, framework="numpy", backend="pread")
+            except SafetensorError as error:
+                raise TolkaError(f"{path.name} is damaged or cut short ({error})") from error
+            self._places |= dict.fromkeys(file.keys(), (path, file))
+        self.names = self._places.keys()
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return tuple(self._file.get_slice(name).get_shape())
+        return tuple(self._places[name][1].get_slice(name).get_shape())
+
+    def format(self, name: str) -> str:
+        path, file = self._places[name]
+        if (stored := file.get_slice(name).get_dtype()) not in _FORMATS:
+            raise TolkaError(f"tensor {name} in {path} is {stored}, but tolka reads only floating-point weights")
+        return _FORMATS[stored]
 
     def read(self, name: str) -> Floats:
-        if self._file.get_slice(name).get_dtype() not in ("F64", "F32", "F16", "BF16"):
-            raise TolkaError(f"tensor {name} in {self.path} is not in a floating-point format that tolka reads")
-        tensor: Floats = self._file.get_tensor(name).astype(np.float32, copy=False)
+        self.format(name)
+        path, file = self._places[name]
+        tensor: Floats = file.get_tensor(name).astype(np.float32, copy=False)
         if not np.isfinite(tensor).all():
-            raise TolkaError(f"tensor {name} in {self.path} is damaged: it holds NaN or infinity")
+            raise TolkaError(f"tensor {name} in {path} is damaged: it holds NaN or infinity")
         return tensor
+
+    def same(self, one: str, other: str) -> bool:
+        if one == other or self.shape(one) != self.shape(other):
+            return one == other
+        first_rows = (self._places[name][1].get_slice(name)[:2] for name in (one, other))
+        return np.array_equal(*first_rows) and np.array_equal(self.read(one), self.read(other))
 
 
 class FileWeights(Mapping[str, Floats]):
-    """A model's parameters, each the stack of its `sources` in a file. Every tensor must be used or `ignored`."""
+    """A model's parameters, each the stack of its `sources` in the files. Every tensor must be used or `ignored`."""
 
     def __init__(
-        self, file: TensorFile, sources: Mapping[Parameter, Sequence[str]], ignored: Collection[str] = ()
+        self, files: TensorFiles, sources: Mapping[Parameter, Sequence[str]], ignored: Collection[str] = ()
     ) -> None:
-        self._file = file
-        self._sources = {parameter.name: names for parameter, names in sources.items()}
+        self._files, self.stored_bytes = files, files.stored_bytes
+        self._sources = {parameter.name: (parameter.shape, names) for parameter, names in sources.items()}
         expected = {
             name: (parameter.shape[0] // len(names), *parameter.shape[1:])
             for parameter, names in sources.items()
             for name in names
         }
-        if missing := sorted(expected.keys() - file.names):
-            raise TolkaError(f"{file.path.name} lacks tensor {missing[0]} ({len(missing)} missing in all)")
-        if unused := sorted(set(file.names).difference(expected, ignored)):
-            raise TolkaError(f"{file.path.name} has tensor {unused[0]}, which the config has no place for")
+        if missing := sorted(expected.keys() - files.names):
+            raise TolkaError(f"its weights lack tensor {missing[0]} ({len(missing)} missing in all)")
+        if unused := sorted(set(files.names).difference(expected, ignored)):
+            raise TolkaError(f"its weights have tensor {unused[0]}, which the config has no place for")
         for name, shape in expected.items():
-            if file.shape(name) != shape:
-                raise TolkaError(f"tensor {name} has shape {file.shape(name)}, but the config implies {shape}")
+            if files.shape(name) not in (shape, (1, *shape)):  # Hugging Face keeps an output bias as one row.
+                raise TolkaError(f"tensor {name} has shape {files.shape(name)}, but the config implies {shape}")
+        self.formats = sorted({files.format(name) for name in expected})
 
     def __getitem__(self, name: str) -> Floats:
-        blocks = [self._file.read(source) for source in self._sources[name]]
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+        shape, sources = self._sources[name]
+        blocks = [self._files.read(source) for source in sources]
+        return (blocks[0] if len(blocks) == 1 else np.concatenate(blocks)).reshape(shape)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._sources)

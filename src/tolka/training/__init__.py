@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tolka.config.manifest import Direction
+from tolka.config.manifest import Language, Route
 from tolka.config.resolve import read_overrides, resolve_settings
 from tolka.data.corpus import Corpus
 from tolka.errors import TolkaError, require_count, require_torch
@@ -59,7 +59,7 @@ def train(
     require_empty_folder(Path(output))
     training_corpus, dev_corpus = Corpus(train), Corpus(dev)
     resolved = resolve_settings(preset or choose_preset(len(training_corpus), minutes, threads), overrides)
-    prepared = prepare(training_corpus, dev_corpus, Direction(source, target), resolved, threads)
+    prepared = prepare(training_corpus, dev_corpus, Route((Language(source),), (Language(target),)), resolved, threads)
     Path(output).mkdir(parents=True, exist_ok=True)  # Fails now, not after the first stretch of training.
 
     from tolka.training.loop import run

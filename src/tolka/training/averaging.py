@@ -1,5 +1,7 @@
 """Checkpoint averaging."""
 
+import numpy as np
+
 from tolka.model.parts import Floats, Weights
 
 
@@ -24,4 +26,4 @@ class CheckpointAverage:
         self.count += 1
 
     def mean(self) -> dict[str, Floats]:
-        return {name: total / self.count for name, total in self._sums.items()}
+        return {name: total / np.float32(self.count) for name, total in self._sums.items()}

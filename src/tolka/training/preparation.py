@@ -6,13 +6,13 @@ from itertools import islice
 
 import msgspec
 
-from tolka.config.manifest import Direction, Manifest
+from tolka.config.manifest import Manifest, Route
 from tolka.config.training import Settings
 from tolka.data.corpus import Corpus
 from tolka.data.pairs import TokenPairs, tokenize_pairs
 from tolka.data.vocabulary import SPECIAL_TOKENS, learn_vocabulary
 from tolka.errors import TolkaError
-from tolka.text.tokenizer import Tokenizer
+from tolka.text.sentencepiece_tokenizer import SentencePieceTokenizer
 
 _DEV_PAIRS = 3000
 _SHORTEST_SEGMENT = 32
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 class Prepared:
     settings: Settings
     manifest: Manifest
-    tokenizer: Tokenizer
+    tokenizer: SentencePieceTokenizer
     train: TokenPairs
     dev: TokenPairs
     dev_texts: list[tuple[str, str]]
@@ -35,7 +35,7 @@ def choose_preset(pairs: int, minutes: float | None, threads: int) -> str:
     return "small" if pairs >= 100_000 and (minutes is None or minutes * threads >= 240) else "tiny"
 
 
-def prepare(train: Corpus, dev: Corpus, direction: Direction, settings: Settings, threads: int) -> Prepared:
+def prepare(train: Corpus, dev: Corpus, route: Route, settings: Settings, threads: int) -> Prepared:
     tokenizer = learn_vocabulary(train, settings.vocabulary, threads)
     model = msgspec.structs.replace(settings.model, vocabulary_size=tokenizer.size)
     dev_texts = [pair for pair in islice(dev, 0, None, -(-len(dev) // _DEV_PAIRS)) if all(map(str.strip, pair))]
@@ -48,6 +48,6 @@ def prepare(train: Corpus, dev: Corpus, direction: Direction, settings: Settings
     for reason, count in left_out.items():
         logger.warning("left out %s of %s training pairs %s", f"{count:,}", f"{len(train):,}", reason)
     segment_length = max(int(train_pairs.source.lengths().max()), _SHORTEST_SEGMENT)
-    manifest = Manifest(model, SPECIAL_TOKENS, (direction,), settings.decoding, segment_length)
+    manifest = Manifest(model, SPECIAL_TOKENS, (route,), settings.decoding, segment_length)
     settings = msgspec.structs.replace(settings, model=model)
     return Prepared(settings, manifest, tokenizer, train_pairs, dev_pairs, dev_texts)

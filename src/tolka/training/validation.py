@@ -28,11 +28,14 @@ class Validator:
 
     def __init__(self, prepared: Prepared, learner: Learner, threads: int) -> None:
         self._prepared, self._learner, self._threads = prepared, learner, threads
-        self._metric = bleu_metric(prepared.manifest.directions[0].target)
+        self._metric = bleu_metric(
+            prepared.manifest.routes[0].targets[0].code, [text for _, text in prepared.dev_texts]
+        )
         self._pairs = len(prepared.dev_texts)
 
     def model(self) -> StoredModel:
-        return StoredModel(self._prepared.manifest, self._prepared.tokenizer, self._learner.module.weights())
+        tokenizer = self._prepared.tokenizer
+        return StoredModel(self._prepared.manifest, tokenizer, tokenizer, self._learner.module.weights())
 
     def score(self) -> DevScore:
         return self._score(self._translator(), self._pairs)

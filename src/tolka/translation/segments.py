@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tolka.config.manifest import Direction
 from tolka.errors import TolkaError
 from tolka.store.stored import StoredModel
-from tolka.text.languages import spaces_between_sentences
+from tolka.text.languages import Direction, spaces_between_sentences
 from tolka.text.sentences import has_words, split_sentences
+from tolka.text.tokenizer import continues_character, starts_word
 
 _CLAUSE_ENDS = tuple(",;:.!?")
 _UNSPACED_CLAUSE_ENDS = tuple("，；：。！？、")
@@ -27,21 +27,23 @@ class Plan:
 
 class Segmenter:
     def __init__(self, model: StoredModel, direction: Direction) -> None:
-        self._tokenizer, self._direction = model.tokenizer, direction
-        self._prefix, self._end = model.tokenizer.encode(direction.prefix), model.manifest.tokens.end
-        self._room = model.manifest.model.max_length - len(self._prefix) - 1
+        self._tokenizer, self._language, marks = model.source_tokenizer, direction.source.code, model.manifest.tokens
+        self._before = direction.source.before + direction.target.before or marks.before
+        self._embedded = model.manifest.model.source_vocabulary_size or model.manifest.model.vocabulary_size
+        self._after = (marks.end, *direction.source.after)
+        self._room = model.manifest.model.max_length - len(self._before) - len(self._after)
         self._segment_length = min(model.manifest.segment_length, self._room)
-        self._joiner = " " if spaces_between_sentences(direction.target) else ""
+        self._joiner = " " if spaces_between_sentences(direction.target.code) else ""
 
     def raw(self, text: str) -> Plan:
-        tokens = self._tokenizer.encode(text)
+        tokens = self._encode(text)
         if len(tokens) > self._room:
             raise TolkaError(f"a text of {len(tokens):,} tokens is past the model's limit of {self._room} in raw mode")
         return Plan([self._source(tokens)], ["", ""])
 
     def plan(self, text: str, split: bool) -> Plan:
         plan = Plan()
-        for sentence in split_sentences(text, self._direction.source) if split else [text]:
+        for sentence in split_sentences(text, self._language) if split else [text]:
             if not has_words(sentence):
                 plan.gaps[-1] += sentence
                 continue
@@ -58,7 +60,7 @@ class Segmenter:
 
     def _pieces(self, sentence: str, limit: int, warnings: list[str]) -> list[list[int]]:
         """The sentence's tokens: whole, or in pieces if there are more than `limit`."""
-        tokens = self._tokenizer.encode(sentence)
+        tokens = self._encode(sentence)
         if self._tokenizer.unknown in tokens:
             lacking = ", ".join(map(repr, list(dict.fromkeys(self._tokenizer.unknown_text(sentence)))[:8]))
             warnings.append(f"the model's vocabulary lacks {lacking}, which the translation leaves out")
@@ -75,12 +77,18 @@ class Segmenter:
 
     def _ease_of_cut(self, before: int, after: int) -> int:
         """Highest after a clause, then between words; lowest inside a character."""
-        if self._tokenizer.continues_character(after):
+        if continues_character(self._tokenizer.piece(after)):
             return -1
-        text, between_words = self._tokenizer.decode([before]), self._tokenizer.starts_word(after)
+        text, between_words = self._tokenizer.decode([before]), starts_word(self._tokenizer.piece(after))
         if text.endswith(_UNSPACED_CLAUSE_ENDS) or (between_words and text.endswith(_CLAUSE_ENDS)):
             return 2
         return int(between_words)
 
+    def _encode(self, text: str) -> list[int]:
+        tokens = self._tokenizer.encode(text)
+        if self._tokenizer.size > self._embedded and max(tokens, default=0) >= self._embedded:
+            raise TolkaError(f"the tokenizer gave id {max(tokens)}, but the model has only {self._embedded} embeddings")
+        return tokens
+
     def _source(self, tokens: list[int]) -> tuple[int, ...]:
-        return (*self._prefix, *tokens, self._end)
+        return (*self._before, *tokens, *self._after)

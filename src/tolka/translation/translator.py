@@ -1,39 +1,30 @@
 """The Python interface to translation."""
 
+import functools
+import os
 import threading
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-
-import msgspec
-import numpy as np
+from collections.abc import Iterable, Sequence
 
 from tolka.backends.cpu.engine import PRECISIONS, CpuEngine
 from tolka.backends.engine import Engine
-from tolka.config.decoding import MAX_BEAM
-from tolka.config.manifest import Direction
-from tolka.errors import TolkaError, require_choice, require_count, require_torch
+from tolka.errors import TolkaError, require_choice, require_torch
 from tolka.files import PathLike
 from tolka.hardware import resolve_threads
-from tolka.search.beam import Hypothesis, SearchRules
+from tolka.search.beam import Hypothesis, Task
 from tolka.store.load import load_model
 from tolka.store.stored import StoredModel
-from tolka.text.languages import choose_direction
+from tolka.translation.results import Translation, assemble_translation
 from tolka.translation.scheduler import search_all
-from tolka.translation.segments import Plan, Segmenter
+from tolka.translation.tasks import Setup
 
-
-@dataclass(frozen=True)
-class Translation:
-    text: str
-    score: float  # Log-probability over the length penalty; for several sentences, their mean weighted by length.
-    warnings: list[str]
+Model = PathLike | StoredModel
 
 
 class Translator:
     """A loaded model. Threads may share it: their calls take turns, and each uses all of its compute threads.
 
     Args:
-        model: a tolka model folder, a Hugging Face folder or a hub name.
+        model: a tolka model folder, a Hugging Face folder or a hub name; or a list of them, as an ensemble.
         precision: `int8`, or `float32` for the model's exact output. The default is `int8` where the back end has it.
         device: `cpu` or `auto`, which is the CPU too.
         threads: compute threads; by default one for each processor that the process is granted.
@@ -42,7 +33,7 @@ class Translator:
 
     def __init__(
         self,
-        model: PathLike | StoredModel,
+        model: Model | Sequence[Model],
         *,
         precision: str | None = None,
         device: str = "auto",
@@ -55,15 +46,19 @@ class Translator:
         self.precision = offered[0] if precision is None else precision
         require_choice("precision", self.precision, offered)
         self.threads = resolve_threads(threads)
-        self._model = model if isinstance(model, StoredModel) else load_model(model)
-        self._engine = _make_engine(self._model, backend, self.precision, self.threads)
+        names = [model] if isinstance(model, str | os.PathLike | StoredModel) else list(model)
+        members = [each if isinstance(each, StoredModel) else load_model(each) for each in names]
+        if not members or not all(members[0].can_join(other) for other in members[1:]):
+            raise TolkaError("an ensemble needs models with the same vocabulary, languages and length limit")
+        self._model = members[0]
+        self._engines = [_make_engine(member, backend, self.precision, self.threads) for member in members]
         self._lock = threading.Lock()
-        self._all_tokens = np.zeros(self._model.manifest.model.vocabulary_size, np.int64)
-        self._text_tokens_only = _ban_non_text(self._model)
+        self._setups = functools.lru_cache(16, typed=True)(functools.partial(_setup, self._model, self.precision))
 
-    def direction(self, source: str | None = None, target: str | None = None) -> Direction:
-        """The model's language pair that fits these codes. If none or several do, the error lists what it has."""
-        return choose_direction(self._model.manifest.directions, source, target)
+    def languages(self, source: str | None = None, target: str | None = None) -> tuple[str, str]:
+        """The model's own codes for these. If none or several fit, the error lists what the model has."""
+        direction = self._setups(source, target, False).direction
+        return direction.source.code, direction.target.code
 
     def translate(
         self,
@@ -71,71 +66,98 @@ class Translator:
         source: str | None = None,
         target: str | None = None,
         *,
-        beam: int | None = None,
         split: bool = True,
         raw: bool = False,
+        prefix: str | Iterable[str] = "",
+        **decoding: int | float | str | None,
     ) -> list[Translation]:
         """One translation for each text, in order. A single string counts as a list of one.
 
         Args:
             source, target: language codes. Each may be left out when the model leaves no doubt.
-            beam: hypotheses kept for each sentence; 1 is greedy search. The default is the model's own.
             split: translate each text sentence by sentence. If false, each text is one segment.
-            raw: the bare model and search, with no handling of text. A model that needs a task prefix gets one
-                only if a language is named.
+            raw: the bare model and search, with no handling of text. A model that needs a task prefix or language
+                marks gets them only if a language is named.
+            prefix: what every translation must start with, or one such string for each text.
+            decoding: changes to the model's `DecodingConfig`, such as `beam=1`, `n_best=3` or `temperature=0.7`.
         """
-        rules = self._rules(beam, raw)
-        bare = raw and source is None and target is None
-        segmenter = Segmenter(self._model, Direction("", "") if bare else self.direction(source, target))
-        plans = [segmenter.raw(text) if raw else segmenter.plan(text, split) for text in _checked(texts)]
-        sources = list(dict.fromkeys(tokens for plan in plans for tokens in plan.sources))
+        setup, checked = self._setups(source, target, raw, **decoding), _checked(texts)
+        prefixes = _checked([prefix] * len(checked) if isinstance(prefix, str) else prefix, "prefix", len(checked))
+        plans = [setup.segmenter.raw(text) if raw else setup.segmenter.plan(text, split) for text in checked]
+        tokenizer = self._model.target_tokenizer
+        tasks = [
+            [
+                setup.tasks(tokens, tuple(tokenizer.encode(start.strip())) if start and not number else ())
+                for number, tokens in enumerate(plan.sources)
+            ]
+            for plan, start in zip(plans, prefixes, strict=True)
+        ]
+        found = self._search(setup, (task for text in tasks for sentence in text for task in sentence))
+        return [
+            assemble_translation(
+                plan,
+                [[hypothesis for task in sentence for hypothesis in found[task]] for sentence in text],
+                tokenizer,
+                setup.rules.decoding,
+            )
+            for plan, text in zip(plans, tasks, strict=True)
+        ]
+
+    def score(
+        self,
+        texts: str | Iterable[str],
+        translations: str | Iterable[str],
+        source: str | None = None,
+        target: str | None = None,
+        *,
+        raw: bool = False,
+        length_penalty: str | None = None,
+        length_exponent: float | None = None,
+    ) -> list[float]:
+        """The score of each pair, taken as one segment. With `length_exponent=0` it is the log-probability."""
+        penalty = {"length_penalty": length_penalty, "length_exponent": length_exponent}
+        greedy = {"beam": 1, "n_best": 1, "sample": False, "mbr": 0, "temperature": 1, "top_k": 0, "top_p": 1}
+        setup, checked = self._setups(source, target, raw, **penalty, **greedy, shortcuts=False), _checked(texts)
+        tasks = [
+            setup.scoring_task(setup.segmenter.raw(text).sources[0], self._model.target_tokenizer.encode(translation))
+            for text, translation in zip(checked, _checked(translations, "translation", len(checked)), strict=True)
+        ]
+        found = self._search(setup, tasks)
+        return [found[task][0].score for task in tasks]
+
+    def _search(self, setup: Setup, tasks: Iterable[Task]) -> dict[Task, list[Hypothesis]]:
+        distinct = list(dict.fromkeys(tasks))
         with self._lock:
-            found = dict(zip(sources, search_all(self._engine, rules, sources), strict=True))
-        return [self._translation(plan, found) for plan in plans]
+            return dict(zip(distinct, search_all(self._engines, setup.rules, distinct), strict=True))
 
-    def _rules(self, beam: int | None, raw: bool) -> SearchRules:
-        manifest = self._model.manifest
-        decoding = manifest.decoding
-        if beam is not None:
-            require_count("beam", beam, 1, MAX_BEAM)
-            decoding = msgspec.structs.replace(decoding, beam=beam)
-        banned = self._all_tokens if raw else self._text_tokens_only
-        return SearchRules(decoding, manifest.tokens, manifest.model.max_length, banned, min_length=0 if raw else 1)
 
-    def _translation(self, plan: Plan, found: Mapping[tuple[int, ...], Hypothesis]) -> Translation:
-        hypotheses = [found[tokens] for tokens in plan.sources]
-        text = plan.join([self._model.tokenizer.decode(hypothesis.tokens) for hypothesis in hypotheses])
-        lengths = [len(hypothesis.tokens) + 1 for hypothesis in hypotheses]
-        total = sum(hypothesis.score * length for hypothesis, length in zip(hypotheses, lengths, strict=True))
-        warnings = list(dict.fromkeys(plan.warnings))
-        if not all(hypothesis.complete for hypothesis in hypotheses):
-            warnings.append("the translation reached its length limit, and may repeat itself or be cut short")
-        return Translation(text, total / max(sum(lengths), 1), warnings)
+def _setup(
+    model: StoredModel, precision: str, source: str | None, target: str | None, raw: bool, /, **decoding: object
+) -> Setup:
+    changes = {name: value for name, value in decoding.items() if value is not None}
+    return Setup(model, source, target, raw, precision == "float32", changes)
 
 
 def _make_engine(model: StoredModel, backend: str, precision: str, threads: int) -> Engine:
     if backend == "cpu":
-        return CpuEngine(model.transformer, model.weights, precision, threads)
+        return CpuEngine(model.transformer, model.weights, precision, threads, model.identity)
     require_torch("the torch back end")
     from tolka.backends.torch.decoder import TorchEngine
 
     return TorchEngine(model.transformer, model.weights, threads)
 
 
-def _ban_non_text(model: StoredModel) -> np.ndarray:
-    banned = np.zeros(model.manifest.model.vocabulary_size, np.int64)
-    banned[model.tokenizer.non_text_tokens()] = banned[model.tokenizer.size :] = 1
-    banned[model.manifest.tokens.end] = 0
-    return banned
-
-
-def _checked(texts: str | Iterable[str]) -> list[str]:
+def _checked(texts: str | Iterable[str], kind: str = "text", count: int | None = None) -> list[str]:
     checked = [texts] if isinstance(texts, str) else list(texts)
+    if count not in (None, len(checked)):
+        raise TolkaError(f"each text needs one {kind}, but there are {count} and {len(checked)}")
     for number, text in enumerate(checked, 1):
         if not isinstance(text, str):
-            raise TolkaError(f"text {number} is {type(text).__name__}, not a string")
+            raise TolkaError(f"{kind} {number} is {type(text).__name__}, not a string")
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            raise TolkaError(f"text {number} is not valid Unicode; was it decoded with the right encoding?") from error
+            raise TolkaError(
+                f"{kind} {number} is not valid Unicode; was it decoded with the right encoding?"
+            ) from error
     return checked

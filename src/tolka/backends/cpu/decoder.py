@@ -9,9 +9,10 @@ from tolka.backends.cpu.layout import FRAME, MAX_TEAM, SHORTLIST, aligned_zeros
 from tolka.backends.cpu.program import Pass, Program
 from tolka.backends.ledger import Ledger, pack
 from tolka.model.parts import Floats, Integers
-from tolka.search.decoder import Candidates, Rows
+from tolka.search.decoder import Candidates, Request, Rows
 
 _NOTHING = np.zeros(0, np.int64)
+_NO_REQUEST = Request(0, _NOTHING, _NOTHING[None], _NOTHING, shortcuts=False)
 
 
 class CpuDecoder:
@@ -47,7 +48,8 @@ class CpuDecoder:
             self._source_capacity = capacity
         self._run(self._program.encode, rows, cells)
 
-    def step(self, rows: Rows, parents: Integers, count: int, banned: Integers) -> Candidates:
+    def step(self, rows: Rows, parents: Integers, request: Request) -> Candidates:
+        count = request.tokens
         if len(parents) > len(self._best.tokens) or count != self._best.tokens.shape[1]:
             assert count <= SHORTLIST
             size, self._frame["count"] = 2 * len(parents) * count, count
@@ -55,11 +57,10 @@ class CpuDecoder:
                 self._attach("best_scores", size, np.float32).reshape(-1, count),
                 self._attach("best_tokens", size, np.int64).reshape(-1, count),
             )
-        self._run(self._program.step, rows, self._extend(rows, parents), banned)
+        self._run(self._program.step, rows, self._extend(rows, parents), request)
         return Candidates(self._best.log_probabilities[: len(parents)], self._best.tokens[: len(parents)])
 
     def logits(self, rows: Rows, parents: Integers) -> Floats:
-        """Take a step, and return every token's score: [rows, vocabulary]."""
         self._run(self._program.logits, rows, self._extend(rows, parents))
         buffer, count = self._program.logits_buffer, len(parents)
         matrix = self._arrays["scratch"][buffer.offset * count :][: buffer.stride * count].reshape(count, -1)
@@ -75,11 +76,20 @@ class CpuDecoder:
             self._target_capacity = capacity
         return cells
 
-    def _run(self, part: Pass, rows: Rows, cells: Integers, banned: Integers = _NOTHING) -> None:
+    def _run(self, part: Pass, rows: Rows, cells: Integers, request: Request = _NO_REQUEST) -> None:
         if part.scratch_width * len(cells) > self._scratch_size:
             self._scratch_size = len(self._attach("scratch", 2 * part.scratch_width * len(cells), np.float32))
         ledger, program = self._ledger, self._program
-        describe(self._frames, *rows, cells, ledger.source_cells, ledger.source_lengths, ledger.ancestry, banned)
+        describe(
+            self._frames,
+            *rows,
+            cells,
+            ledger.source_cells,
+            ledger.source_lengths,
+            ledger.ancestry,
+            request.banned,
+            request.constraints,
+        )
         interpret(program.instructions, part.first, part.last, self._frames, *program.precision)
 
     def _grow_cache(self, side: str, planes: list[int], capacity: int) -> None:

@@ -11,7 +11,7 @@ from tolka.backends.cpu.layout import MAX_TEAM, Precision
 from tolka.backends.cpu.program import Program
 from tolka.model.parts import Weights
 from tolka.model.transformer import Transformer
-from tolka.search.decoder import Decoder
+from tolka.search.decoder import ModelDecoder
 
 PRECISIONS = {"int8": Precision(np.int8(0), np.uint16(0)), "float32": Precision(np.float32(0), np.float32(0))}
 
@@ -21,15 +21,17 @@ _ROWS_FOR_A_WORKER = 32  # With fewer, a worker mostly waits for weights, which 
 class CpuEngine:
     """Serves one job at a time."""
 
-    def __init__(self, model: Transformer, weights: Weights, precision: str, threads: int) -> None:
-        self._program, self._threads = Program(model, weights, PRECISIONS[precision]), threads
+    def __init__(
+        self, model: Transformer, weights: Weights, precision: str, threads: int, identity: str | None = None
+    ) -> None:
+        self._program, self._threads = Program(model, weights, PRECISIONS[precision], identity), threads
         self._idle: list[CpuDecoder] = []
         self._helpers = ThreadPoolExecutor(threads, thread_name_prefix="tolka-helper")
 
     @contextmanager
-    def decoders(self, rows: int) -> Iterator[list[Decoder]]:
+    def decoders(self, rows: int, teams: bool = True) -> Iterator[list[ModelDecoder]]:
         workers = max(1, min(self._threads, rows // _ROWS_FOR_A_WORKER))
-        team = min(self._threads // workers, MAX_TEAM)
+        team = min(self._threads // workers, MAX_TEAM if teams else 1)
         lent = [self._idle.pop() if self._idle else self.decoder() for _ in range(workers)]
         helping = []
         try:

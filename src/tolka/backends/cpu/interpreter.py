@@ -80,7 +80,7 @@ def _compile(kernel_sources: str) -> Callable[..., None]:
             if tasks > 1:
                 board[POSTED], board[FINISHED] = index, 0
                 publish(board + UNCLAIMED, tasks - 1)
-            _execute(program[index], frame, precision, np.int64(0), tasks)
+            _execute(program[index], frame, precision, 0, tasks)
             while tasks > 1 and observe(board + FINISHED) < tasks - 1:
                 spins = _help_or_wait(program, frame, board, precision, spins)
 
@@ -102,6 +102,7 @@ def describe(
     source_lengths: Integers,
     ancestry: np.ndarray,
     banned: Integers,
+    constraints: Integers,
 ) -> None:
     """Enter a pass's arrays in the frame. Taking this many addresses in Python would outlast a small model's step."""
     frame = frames[0]
@@ -110,3 +111,4 @@ def describe(
     frame.offsets, frame.slots, frame.banned = offsets.ctypes.data, slots.ctypes.data, banned.ctypes.data
     frame.source_cells, frame.source_lengths = source_cells.ctypes.data, source_lengths.ctypes.data
     frame.ancestry = ancestry.ctypes.data
+    frame.constraints, frame.constraint_stride = constraints.ctypes.data, constraints.shape[1]

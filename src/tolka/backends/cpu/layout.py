@@ -17,8 +17,8 @@ from tolka.config.decoding import MAX_BEAM
 Record: TypeAlias = Any  # An element of a structured array, as Numba sees it.
 
 EMBED, NORM, QUANTISE, LINEAR, REMEMBER, ATTEND, SURVEY, CHOOSE = range(8)
-ACTIVATIONS = {None: 0, "relu": 1}
-RELU = ACTIVATIONS["relu"]
+ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2, "gelu_tanh": 3, "swish": 4}
+_, RELU, GELU, GELU_TANH, SWISH = ACTIVATIONS.values()
 ABSENT = -1
 
 CACHE_LINE = 64
@@ -43,7 +43,8 @@ INSTRUCTION = np.dtype(
         ("x_column", np.int64),
         ("y", np.int64),  # The output buffer.
         ("y_stride", np.int64),
-        ("residual", np.int64),  # A buffer with the output's stride, or ABSENT.
+        ("residual", np.int64),  # Buffers with the output's stride, or ABSENT.
+        ("gate", np.int64),
         ("width", np.int64),  # Features of the input, or of one head.
         ("weight", np.int64),  # Addresses of packed parameters and tables; 0 for none.
         ("bias", np.int64),
@@ -72,7 +73,7 @@ FRAME = np.dtype(
             *("board", "team", "rows", "groups", "count"),
             *("tokens", "positions", "offsets", "slots", "cells"),
             *("source_cells", "source_lengths", "ancestry"),
-            *("banned", "best_scores", "best_tokens"),
+            *("banned", "constraints", "constraint_stride", "best_scores", "best_tokens"),
         )
     ]
 )
@@ -87,4 +88,5 @@ def aligned_zeros(count: int, dtype: Any) -> np.ndarray:
     size = count * np.dtype(dtype).itemsize
     raw = np.zeros(size + 3 * CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
-    return raw[start : start + size].view(dtype)
+    aligned: np.ndarray = raw[start : start + size].view(dtype)
+    return aligned

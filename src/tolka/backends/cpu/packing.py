@@ -1,95 +1,141 @@
-"""Parameters in the layouts that the kernels read."""
+"""Parameters in the layouts that the kernels read, all in one block of memory that a cache can hold."""
 
+import contextlib
+import math
+import mmap
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 
 from tolka.backends.cpu.layout import CACHE_LINE, Precision, aligned_zeros, round_up
-from tolka.backends.cpu.simd.processor import ACTIVATION_OFFSET, PANEL
-from tolka.model.parts import Floats, Linear, Parameter, ScoreBias, Weights
+from tolka.backends.cpu.simd.processor import ACTIVATION_OFFSET, PANEL, PATH
+from tolka.cache import cache_entry, fill_entry
+from tolka.jit import source_digest
+from tolka.model.parts import Floats, LearnedPositions, Linear, Parameter, ScoreBias, Weights
 
-_BLOCK_BYTES = 32 * 2**20  # Large enough for NumPy to ask for huge pages.
-_ROWS_AT_ONCE = 4 * PANEL
+_ROWS_AT_ONCE = 256
+_WORTH_CACHING = 16 * 2**20  # Bytes. Less is packed in a few hundredths of a second.
 
 
 class PackedLinear(NamedTuple):
-    """Addresses. The product starts from `starts`, which undoes the activations' offset, and ends with the others."""
+    """Offsets. Inputs are multiplied by `factors`; sums begin at `starts`, and end with `scales` and `bias`."""
 
     weight: int
     starts: int
     scales: int
     bias: int
+    factors: int
+
+
+class _Place(NamedTuple):
+    offset: int
+    shape: tuple[int, ...]
+    dtype: type
+
+    def within(self, block: np.ndarray) -> np.ndarray:
+        return np.ndarray(self.shape, self.dtype, block, self.offset)
 
 
 class Packer:
-    """Packs each parameter on first use, and keeps the memory behind the addresses that it returns."""
+    """Gives each parameter an offset on first use, never 0. No weight is read until `finish`."""
 
     def __init__(self, weights: Weights, precision: Precision) -> None:
         self._weights, self._precision = weights, precision
         self.quantised = precision.weight.dtype == np.int8
-        self._blocks: list[np.ndarray] = []
-        self._unused = np.empty(0, np.uint8)
-        self._addresses: dict[Hashable, int] = {}
-        self._linears: dict[tuple[Linear, float], PackedLinear] = {}
+        self._size = CACHE_LINE
+        self._places: dict[Hashable, list[_Place]] = {}
+        self._fillers: dict[Hashable, Callable[..., None]] = {}
+        self._recipe: list[str] = []  # What the block depends on, besides the weights.
 
-    def linear(self, layer: Linear, padding_bias: float) -> PackedLinear:
-        if (layer, padding_bias) not in self._linears:
-            self._linears[layer, padding_bias] = self._pack_linear(layer, padding_bias)
-        return self._linears[layer, padding_bias]
+    def linear(self, layer: Linear) -> PackedLinear:
+        outputs, inputs = map(round_up, layer.weight.shape)
+        panels = (outputs // PANEL, inputs * self._precision.weight.itemsize // 4, PANEL)
+        arrays = [(panels, np.int32), ((outputs,), np.int32), *[((outputs,), np.float32)] * 2, ((inputs,), np.float32)]
+        return PackedLinear(*self._reserve(layer, arrays, lambda *views: self._fill_linear(layer, *views)))
 
     def vector(self, parameter: Parameter | None, width: int) -> int:
         """Zeros for a parameter that the model lacks."""
-        return self._once((parameter, width), lambda: self._weights[parameter.name] if parameter else np.zeros(width))
+        return self._table((parameter, width), (width,), lambda: self._weights[parameter.name] if parameter else 0)
 
     def embedding(self, table: Parameter) -> int:
         dtype = ml_dtypes.bfloat16 if self._precision.stored.dtype == np.uint16 else np.float32
-        return self._once(table, lambda: self._weights[table.name], dtype)
+        return self._table(table, table.shape, lambda: self._weights[table.name], dtype)
 
-    def positions(self, added: Floats) -> int:
-        return self._once(id(added), lambda: added)
+    def positions(self, added: Floats | LearnedPositions) -> int:
+        if isinstance(added, LearnedPositions):
+            rows, width = added.table.shape
+            return self._table(
+                added, (rows - added.offset, width), lambda: self._weights[added.table.name][added.offset :]
+            )
+        return self._table((added.shape, added[-1].tobytes()), added.shape, lambda: added)
 
     def score_bias(self, bias: ScoreBias) -> int:
         """[heads][2 * max_length], so that a query's biases are consecutive."""
-        return self._once(bias, lambda: self._weights[bias.table.name][np.append(bias.buckets, 0)].T.ravel())
+        buckets, heads = np.append(bias.buckets, 0), bias.table.shape[1]
+        key = (bias.table, buckets.tobytes())
+        return self._table(key, (heads * len(buckets),), lambda: self._weights[bias.table.name][buckets].T.ravel())
 
-    def _once(self, key: Hashable, values: Callable[[], np.ndarray], dtype: type = np.float32) -> int:
-        if key not in self._addresses:
-            self._addresses[key] = self._padded(values(), dtype).ctypes.data
-        return self._addresses[key]
+    def finish(self, identity: str | None) -> np.ndarray:
+        """The block. Weights with an `identity` are packed once, and mapped from the cache after that."""
+        if identity is None or self._size < _WORTH_CACHING:
+            return self._filled()
+        entry = cache_entry(repr([identity, PATH, self._precision, self._recipe, source_digest(Path(__file__).parent)]))
+        with contextlib.suppress(OSError, ValueError), entry.open("rb") as file:
+            return np.frombuffer(mmap.mmap(file.fileno(), self._size + CACHE_LINE, access=mmap.ACCESS_READ), np.uint8)
+        block = self._filled()
+        with contextlib.suppress(OSError):  # A full or read-only disk only costs the next start some time.
+            fill_entry(entry, lambda stream: stream.write(block.data))
+        return block
 
-    def _pack_linear(self, layer: Linear, padding_bias: float) -> PackedLinear:
+    def _filled(self) -> np.ndarray:
+        block = aligned_zeros(self._size + CACHE_LINE, np.uint8)  # Kernels may read a vector past a table's end.
+        for key, places in self._places.items():
+            self._fillers[key](*(place.within(block) for place in places))
+        return block
+
+    def _table(
+        self, key: Hashable, shape: tuple[int, ...], values: Callable[[], object], dtype: type = np.float32
+    ) -> int:
+        def fill(padded: np.ndarray) -> None:
+            padded[..., : shape[-1]] = values()
+
+        return self._reserve(key, [((*shape[:-1], round_up(shape[-1])), dtype)], fill)[0]
+
+    def _reserve(
+        self, key: Hashable, arrays: list[tuple[tuple[int, ...], type]], fill: Callable[..., None]
+    ) -> list[int]:
+        if key not in self._places:
+            self._places[key], self._fillers[key] = [], fill
+            self._recipe.append(repr(key))
+            for shape, dtype in arrays:
+                self._places[key].append(_Place(self._size, shape, dtype))
+                self._size += round_up(math.prod(shape) * np.dtype(dtype).itemsize, CACHE_LINE)
+        return [place.offset for place in self._places[key]]
+
+    def _fill_linear(
+        self, layer: Linear, panels: np.ndarray, starts: np.ndarray, scales: Floats, bias: Floats, factors: Floats
+    ) -> None:
         matrix = self._weights[layer.weight.name]
-        outputs, inputs = map(round_up, matrix.shape)
-        dtype = self._precision.weight.dtype
-        panels = self._allocate((outputs // PANEL, inputs * dtype.itemsize // 4, PANEL), np.int32)
-        starts, scales = self._allocate((outputs,), np.int32), self._allocate((outputs,), np.float32)
-        scales[:] = layer.scale
-        for top in range(0, outputs, _ROWS_AT_ONCE):
+        outputs, inputs = matrix.shape
+        scales[:], factors[:] = layer.scale, 1
+        bias[:outputs] = self._weights[layer.bias.name] if layer.bias else 0
+        bias[outputs:] = -np.inf if layer.weight.role == "table" else 0  # Padding must not be chosen as a token.
+        if self.quantised:
+            # A model may make an input huge and its weights small to match. Moving each column's size from the
+            # weights to the input undoes that, so that one input cannot take the 8 bits from all the others.
+            sizes = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+            factors[:inputs] = np.maximum(sizes / max(sizes.max(), 1e-30), 1e-9)
+        for top in range(0, len(scales), _ROWS_AT_ONCE):
             rows = slice(top, top + _ROWS_AT_ONCE)
-            block = np.zeros((len(scales[rows]), inputs), np.float32)
-            block[: len(matrix[rows]), : matrix.shape[1]] = matrix[rows]
+            block = np.zeros((len(scales[rows]), len(factors)), np.float32)
+            block[: len(matrix[rows]), :inputs] = matrix[rows] / factors[:inputs]
             if self.quantised:  # One scale for each output.
                 steps = np.maximum(np.abs(block).max(axis=1), 1e-30) / 127
                 block = np.rint(block / steps[:, None])
                 scales[rows] *= steps
                 starts[rows] = -ACTIVATION_OFFSET * block.sum(axis=1).astype(np.int32)
-            lanes = block.astype(dtype).view(np.int32).reshape(-1, PANEL, panels.shape[1])
+            lanes = block.astype(self._precision.weight.dtype).view(np.int32).reshape(-1, PANEL, panels.shape[1])
             panels[top // PANEL : top // PANEL + len(lanes)] = lanes.transpose(0, 2, 1)
-        bias = self._padded(self._weights[layer.bias.name] if layer.bias else np.zeros(len(matrix)), np.float32)
-        bias[len(matrix) :] = padding_bias
-        return PackedLinear(*(array.ctypes.data for array in (panels, starts, scales, bias)))
-
-    def _padded(self, values: np.ndarray, dtype: type) -> np.ndarray:
-        padded = self._allocate((*values.shape[:-1], round_up(values.shape[-1])), dtype)
-        padded[..., : values.shape[-1]] = values
-        return padded
-
-    def _allocate(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
-        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        if size > len(self._unused):
-            self._unused = aligned_zeros(max(size, _BLOCK_BYTES), np.uint8)
-            self._blocks.append(self._unused)
-        taken, self._unused = self._unused[:size], self._unused[round_up(size, CACHE_LINE) :]
-        return taken.view(dtype).reshape(shape)

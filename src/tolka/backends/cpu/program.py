@@ -17,16 +17,17 @@ class Pass(NamedTuple):
 
 
 class Program:
-    def __init__(self, model: Transformer, weights: Weights, precision: Precision) -> None:
+    def __init__(self, model: Transformer, weights: Weights, precision: Precision, identity: str | None) -> None:
         self.precision, self.config = precision, model.config
-        self._packer = Packer(weights, precision)  # Owns the memory that the instructions point to.
-        recorder = Recorder(self._packer)
+        packer = Packer(weights, precision)
+        recorder = Recorder(packer)
         memories = model.encode(recorder, None)
         encoded = len(recorder)
         recorder.choose_tokens(model.output, model.decode(recorder, None, memories))
         stepped = len(recorder)
-        self.logits_buffer = recorder.logits(model.output, model.decode(recorder, None, memories)).buffer
-        self.instructions = recorder.finish()
+        self.logits_buffer = recorder.linear(model.output, model.decode(recorder, None, memories)).buffer
+        self._packed = packer.finish(identity)  # The instructions point into this.
+        self.instructions = recorder.finish(self._packed.ctypes.data)
         self.encode, self.step = self._pass(0, encoded), self._pass(encoded, stepped)
         self.logits = self._pass(stepped, len(recorder))
         self.source_planes, self.target_planes = recorder.source_planes, recorder.target_planes

@@ -56,16 +56,22 @@ class Recorder:
         )
 
     def linear(
-        self, layer: Linear, x: View, activation: Activation | None = None, residual: View | None = None
+        self,
+        layer: Linear,
+        x: View,
+        activation: Activation | None = None,
+        gate: View | None = None,
+        residual: View | None = None,
     ) -> View:
         outputs, inputs = layer.weight.shape
-        x, product = self._product(layer, x, padding_bias=0.0)
+        x, product = self._product(layer, x)
         return self._record(
             layout.LINEAR,
             x,
             outputs,
             cost=outputs * inputs,
             activation=layout.ACTIVATIONS[activation],
+            gate=gate.buffer if gate else layout.ABSENT,
             residual=residual.buffer if residual else layout.ABSENT,
             **product,
         )
@@ -103,49 +109,53 @@ class Recorder:
             **_head_fields(site),
         )
 
-    def logits(self, output: Linear, x: View) -> View:
-        x, product = self._product(output, x, padding_bias=-np.inf)
-        return self._record(layout.LINEAR, x, output.weight.shape[0], residual=layout.ABSENT, **product)
-
     def choose_tokens(self, output: Linear, x: View) -> None:
         """The output layer, as far as the frame's best tokens and their log-probabilities."""
-        x, product = self._product(output, x, padding_bias=-np.inf)
+        x, product = self._product(output, x)
         summary_width = 2 * (product["panels"] + layout.MAX_TEAM * layout.SHORTLIST)
         summary = self._record(layout.SURVEY, x, summary_width, cost=WORTH_SHARING, **product)  # A list from each.
         self._record(layout.CHOOSE, summary, 0, panels=product["panels"])
 
-    def finish(self) -> np.ndarray:
-        """The instructions, with each buffer in the lowest part of the scratch array that is free while it lives."""
+    def finish(self, base: int) -> np.ndarray:
+        """The instructions, for weights packed at `base`. A buffer takes the lowest scratch that is free in its life."""
         last_use = {
             value: index
             for index, fields in enumerate(self._instructions)
             for value in fields.values()
             if isinstance(value, Buffer)
         }
-        program = np.zeros(len(self), layout.INSTRUCTION)
+        records = []
         live: list[Buffer] = []
         for index, fields in enumerate(self._instructions):
             live = sorted((each for each in live if last_use[each] >= index), key=lambda each: each.offset)
             if isinstance(output := fields["y"], Buffer):
                 output.offset = _first_gap(live, output.stride)
                 live.append(output)
+            record: dict[str, float] = dict.fromkeys(layout.INSTRUCTION.names or (), 0)
             for name, value in fields.items():
-                program[name][index] = value.offset if isinstance(value, Buffer) else value
+                record[name] = value.offset if isinstance(value, Buffer) else value
+            records.append(tuple(record.values()))
+        program = np.array(records, layout.INSTRUCTION)
+        for name in ("weight", "bias", "scales", "starts"):
+            program[name][program[name] != 0] += base
         return program
 
-    def _product(self, layer: Linear, x: View, padding_bias: float) -> tuple[View, dict[str, int]]:
+    def _product(self, layer: Linear, x: View) -> tuple[View, dict[str, int]]:
         """The input as the product needs it, and the instruction's fields that describe the product."""
         depth, quantised = x.buffer.stride, self._packer.quantised
+        packed = self._packer.linear(layer)._asdict()
+        factors = packed.pop("factors")
         if quantised:
             depth //= 4
-            x = self._record(layout.QUANTISE, x, depth + 1)
-        packed = self._packer.linear(layer, padding_bias)._asdict()
+            x = self._record(layout.QUANTISE, x, depth + 1, weight=factors)
         return x, {**packed, "depth": depth, "quantised": quantised, "panels": round_up(layer.weight.shape[0]) // PANEL}
 
     def _record(self, operation: int, x: View | None, outputs: int, **fields: float | Buffer) -> View:
         y = View(Buffer(round_up(outputs)), outputs)
         common = {"operation": operation, "cost": _ELEMENTWISE_COST * (x or y).width}
-        inputs = {"x": x.buffer, "x_stride": x.buffer.stride, "x_column": x.column, "width": x.width} if x else {}
+        inputs: dict[str, float | Buffer] = (
+            {"x": x.buffer, "x_stride": x.buffer.stride, "x_column": x.column, "width": x.width} if x else {}
+        )
         self._instructions.append({**common, **inputs, "y": y.buffer, "y_stride": y.buffer.stride, **fields})
         return y
 

@@ -30,7 +30,7 @@ class PackedBatch:
 
     @classmethod
     def build(
-        cls, tokens: Integers, offsets: Integers, positions: Integers | None = None, row_multiple: int = 1
+        cls, tokens: np.ndarray, offsets: Integers, positions: Integers | None = None, row_multiple: int = 1
     ) -> "PackedBatch":
         """Filler rows, which nothing attends to, round the total up: PyTorch prepares a kernel for each new size."""
         lengths = np.diff(offsets)

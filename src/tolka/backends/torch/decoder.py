@@ -12,7 +12,8 @@ from tolka.backends.torch.batch import Grid, PackedBatch
 from tolka.backends.torch.operations import KeysValues, TorchOperations
 from tolka.model.parts import Floats, Integers, Site, Weights
 from tolka.model.transformer import Transformer
-from tolka.search.decoder import Candidates, Decoder, Rows
+from tolka.search.decoder import Candidates, ModelDecoder, Request, Rows
+from tolka.search.dense import best_candidates, log_softmax
 
 
 class TorchEngine:
@@ -21,7 +22,7 @@ class TorchEngine:
         self._weights = {parameter.name: torch.tensor(weights[parameter.name]) for parameter in model.parameters()}
 
     @contextmanager
-    def decoders(self, rows: int) -> Iterator[list[Decoder]]:
+    def decoders(self, rows: int, teams: bool = True) -> Iterator[list[ModelDecoder]]:
         """One decoder: PyTorch spreads each operation over the threads."""
         previous = torch.get_num_threads()
         torch.set_num_threads(self._threads)
@@ -46,17 +47,14 @@ class TorchDecoder:
         self._model.encode(self._ops, PackedBatch.build(rows.tokens, rows.offsets))
 
     def logits(self, rows: Rows, parents: Integers) -> Floats:
-        """Take a step, and return every token's score: [rows, vocabulary]."""
         self._ops.rows, self._ops.cells = rows, self._ledger.step(rows, parents)
         memories = [self._ops.recall(cross_attention.site) for _, cross_attention, _ in self._model.decoder_layers]
         batch = PackedBatch.build(rows.tokens, rows.offsets, rows.positions)
         logits: Floats = self._ops.linear(self._model.output, self._model.decode(self._ops, batch, memories)).numpy()
         return logits
 
-    def step(self, rows: Rows, parents: Integers, count: int, banned: Integers) -> Candidates:
-        log_probabilities = torch.from_numpy(self.logits(rows, parents)).log_softmax(dim=1)
-        best = log_probabilities.masked_fill_(torch.from_numpy(banned != 0), -torch.inf).topk(min(count, len(banned)))
-        return Candidates(best.values.numpy(), best.indices.numpy())
+    def step(self, rows: Rows, parents: Integers, request: Request) -> Candidates:
+        return best_candidates(log_softmax(self.logits(rows, parents)), request)
 
     def release(self, slots: Sequence[int]) -> None:
         self._ledger.release(slots)

@@ -1,6 +1,7 @@
 """The model's operations in PyTorch."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,9 +11,14 @@ from torch.nn import functional
 from tolka.backends.torch.batch import Grid, PackedBatch
 from tolka.backends.torch.dropout import Dropout
 from tolka.config.model import Activation
-from tolka.model.parts import Embedding, Linear, Norm, Parameter, Site
+from tolka.model.parts import Embedding, LearnedPositions, Linear, Norm, Parameter, Site
 
-_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {"relu": functional.relu}
+_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "swish": functional.silu,
+}
 
 
 class KeysValues(NamedTuple):
@@ -32,17 +38,26 @@ class TorchOperations:
 
     def embed(self, embedding: Embedding, batch: PackedBatch) -> Tensor:
         x = self._weights[embedding.table.name].index_select(0, batch.tokens) * embedding.scale
-        if embedding.added is not None:
+        if isinstance(embedding.added, LearnedPositions):
+            x = x + self._weights[embedding.added.table.name].index_select(0, batch.positions + embedding.added.offset)
+        elif embedding.added is not None:
             x = x + torch.as_tensor(embedding.added, device=x.device).index_select(0, batch.positions)
         return self._dropout(x)
 
     def linear(
-        self, layer: Linear, x: Tensor, activation: Activation | None = None, residual: Tensor | None = None
+        self,
+        layer: Linear,
+        x: Tensor,
+        activation: Activation | None = None,
+        gate: Tensor | None = None,
+        residual: Tensor | None = None,
     ) -> Tensor:
         scaled = x if layer.scale == 1 else x * layer.scale
         y = functional.linear(scaled, self._weights[layer.weight.name], self._optional(layer.bias))
         if activation:
             y = _ACTIVATIONS[activation](y)
+        if gate is not None:
+            y = y * gate
         return y if residual is None else self._dropout.add_to(residual, y)
 
     def norm(self, layer: Norm, x: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ class _Attention(torch.autograd.Function):
         ctx.save_for_backward(queries, keys_values)
         ctx.layout = layout
         mixed = _output_like(queries, layout[1])
-        _run(*layout, queries=queries, keys_values=keys_values, mixed=mixed)
+        _run({"queries": queries, "keys_values": keys_values, "mixed": mixed}, *layout)
         return mixed
 
     @staticmethod
@@ -45,7 +45,7 @@ class _Attention(torch.autograd.Function):
             "query_gradient": _output_like(queries, ctx.layout[1]),
             "key_value_gradient": _output_like(keys_values, ctx.layout[2]),
         }
-        _run(*ctx.layout, queries=queries, keys_values=keys_values, mixed=outer.contiguous(), **gradients)
+        _run({"queries": queries, "keys_values": keys_values, "mixed": outer.contiguous(), **gradients}, *ctx.layout)
         return *gradients.values(), None
 
 
@@ -59,7 +59,7 @@ def _output_like(x: Tensor, offsets: Integers) -> Tensor:
     return output
 
 
-def _run(site: Site, query_offsets: Integers, key_offsets: Integers, span: int, **tensors: Tensor) -> None:
+def _run(tensors: dict[str, Tensor], site: Site, query_offsets: Integers, key_offsets: Integers, span: int) -> None:
     problems = np.zeros(1, PROBLEM)
     fields = {
         **{name: tensor.data_ptr() for name, tensor in tensors.items()},

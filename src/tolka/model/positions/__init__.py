@@ -4,7 +4,12 @@ from collections.abc import Callable
 
 from tolka.config.model import ModelConfig
 from tolka.model.positions.hooks import PositionHooks
+from tolka.model.positions.learned import learned
 from tolka.model.positions.sinusoidal import sinusoidal
 from tolka.model.positions.t5 import t5
 
-SCHEMES: dict[str, Callable[[ModelConfig, str], PositionHooks]] = {"sinusoidal": sinusoidal, "t5": t5}
+SCHEMES: dict[str, Callable[[ModelConfig, str], PositionHooks]] = {
+    "sinusoidal": sinusoidal,
+    "learned": learned,
+    "t5": t5,
+}

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from tolka.model.parts import Floats, ScoreBias
+from tolka.model.parts import Floats, LearnedPositions, ScoreBias
 
 
 @dataclass(frozen=True)
 class PositionHooks:
-    added: Floats | None = None  # [max_length, width], added to the embeddings.
+    added: Floats | LearnedPositions | None = None  # [max_length, width], added to the embeddings.
     score_bias: ScoreBias | None = None  # Added to the scores of self-attention.

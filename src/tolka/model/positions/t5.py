@@ -14,7 +14,7 @@ def t5(config: ModelConfig, stack: str) -> PositionHooks:
         buckets = half * (ahead > 0) + _bucket(np.abs(ahead), half, config.relative_distance)
     else:
         buckets = _bucket(np.maximum(-ahead, 0), config.relative_buckets, config.relative_distance)
-    table = Parameter(f"{stack}.position_bias", (config.relative_buckets, config.heads), "table")
+    table = Parameter(f"{stack}.position_bias", (config.relative_buckets, config.stack_heads(stack)), "table")
     return PositionHooks(score_bias=ScoreBias(table, buckets))
 
 

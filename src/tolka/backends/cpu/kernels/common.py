@@ -30,7 +30,7 @@ def share(count: int, task: int, tasks: int) -> tuple[int, int]:
 
 @kernel
 def exp(x: Vector) -> Vector:
-    """For x <= 0, to within 3e-7 relative. It stops at e^-60, because subnormal products are very slow."""
+    """For x <= 60, to within 3e-7 relative. It stops at e^-60, because subnormal products are very slow."""
     x = maximum(x, -60.0)
     rounded = multiply_add(x, _LOG2_E, ROUNDING)
     power = rounded - ROUNDING

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tolka.backends.cpu.kernels.activations import smooth_step
 from tolka.backends.cpu.kernels.common import buffer, local, share
 from tolka.backends.cpu.layout import ABSENT, RELU, Precision, Record
 from tolka.backends.cpu.simd.pointers import Pointer, pointer
@@ -14,8 +15,8 @@ from tolka.jit import kernel
 @kernel
 def linear(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
     tile, rows, stride = local(frame, task), frame.rows, op.y_stride
-    activation, has_residual = op.activation, op.residual != ABSENT
-    y, residual = buffer(frame, op.y), buffer(frame, op.residual)
+    activation, has_gate, has_residual = op.activation, op.gate != ABSENT, op.residual != ABSENT
+    y, gate, residual = buffer(frame, op.y), buffer(frame, op.gate), buffer(frame, op.residual)
     first, last = share(op.panels, task, tasks)
     for panel in range(first, last):
         for top in range(0, rows, TILE_ROWS):
@@ -23,8 +24,10 @@ def linear(op: Record, frame: Record, precision: Precision, task: int, tasks: in
                 place = (top + row) * stride + panel * PANEL
                 for column in range(0, PANEL, LANES):
                     value = load(tile + row * PANEL + column)
-                    if activation == RELU:
-                        value = maximum(value, 0.0)
+                    if activation:
+                        value = maximum(value, 0.0) if activation == RELU else value * smooth_step(value, activation)
+                    if has_gate:
+                        value = value * load(gate + place + column)
                     store(y + place + column, value + load(residual + place + column) if has_residual else value)
 
 

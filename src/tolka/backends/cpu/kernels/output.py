@@ -5,20 +5,22 @@ and each thread's shortlist as scores, then tokens. `choose` combines them, in a
 """
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tolka.backends.cpu.kernels.common import buffer, exp, local, share
 from tolka.backends.cpu.kernels.linear import product_tile
 from tolka.backends.cpu.layout import SHORTLIST, Precision, Record
 from tolka.backends.cpu.simd.pointers import Pointer, pointer
 from tolka.backends.cpu.simd.processor import LANES, PANEL, TILE_ROWS
-from tolka.backends.cpu.simd.vectors import highest, keep_first, load, maximum, splat, store, total
+from tolka.backends.cpu.simd.vectors import highest, keep_first, lanes_above, load, maximum, splat, store, total
 from tolka.jit import kernel
+from tolka.search.decoder import FREE
 
 
 @kernel
 def survey(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
     tile, rows, count, panels = local(frame, task), frame.rows, frame.count, op.panels
-    y, stride, banned = buffer(frame, op.y), op.y_stride, pointer(frame.banned, np.int64)
+    y, stride = buffer(frame, op.y), op.y_stride
     for row in range(rows):
         _clear(_shortlist(y + row * stride, panels, task), count)
     first, last = share(panels, task, tasks)
@@ -35,9 +37,7 @@ def survey(op: Record, frame: Record, precision: Precision, task: int, tasks: in
                 summary[panel], summary[panels + panel] = best, total(sums)
                 shortlist = _shortlist(summary, panels, task)
                 if best > shortlist[count - 1]:
-                    for column in range(PANEL):  # Columns past the vocabulary have a bias of minus infinity.
-                        if logits[column] > shortlist[count - 1] and not banned[panel * PANEL + column]:
-                            _insert(shortlist, count, logits[column], panel * PANEL + column)
+                    _offer(frame, top + row, logits, panel * PANEL, shortlist)
 
 
 @kernel
@@ -63,6 +63,27 @@ def choose(op: Record, frame: Record, precision: Precision, task: int, tasks: in
         for rank in range(count):
             pointer(frame.best_scores, np.float32)[row * count + rank] = merged[rank] - best - log_total
             pointer(frame.best_tokens, np.int64)[row * count + rank] = _tokens(merged)[rank]
+
+
+@kernel
+def _offer(frame: Record, row: int, logits: Pointer, first_token: int, shortlist: Pointer) -> None:
+    """Enter a panel's tokens that are good enough and allowed. Those past the vocabulary score minus infinity."""
+    constraints, count = pointer(frame.constraints, np.int64) + row * frame.constraint_stride, frame.count
+    if constraints[0] != FREE:
+        if 0 <= constraints[0] - first_token < PANEL:
+            _insert(shortlist, count, logits[constraints[0] - first_token], constraints[0])
+        return
+    for start in range(0, PANEL, LANES):
+        lanes = lanes_above(load(logits + start), shortlist[count - 1])
+        while lanes:
+            column = start + trailing_zeros(lanes)
+            lanes &= lanes - 1
+            token, place = first_token + column, 1
+            while constraints[place] != FREE and constraints[place] != token:
+                place += 1
+            allowed = constraints[place] == FREE and not pointer(frame.banned, np.int64)[token]
+            if allowed and logits[column] > shortlist[count - 1]:
+                _insert(shortlist, count, logits[column], token)
 
 
 @kernel

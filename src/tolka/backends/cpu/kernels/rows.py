@@ -46,16 +46,20 @@ def norm(op: Record, frame: Record, precision: Precision, task: int, tasks: int)
 
 @kernel
 def quantise(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
-    """Each row has a scale of its own, so that neighbours in a batch cannot affect one another."""
-    stride = op.x_stride
+    """Each row has a scale of its own, so that neighbours in a batch cannot affect one another.
+
+    Columns are first multiplied by the factors that the packer divided the weights by.
+    """
+    stride, factors = op.x_stride, pointer(op.weight, np.float32)
     first, last = share(frame.rows, task, tasks)
     for row in range(first, last):
         x, y = buffer(frame, op.x) + row * stride, buffer(frame, op.y) + row * op.y_stride
         even = odd = splat(1e-30)
         for column in range(0, stride, 2 * LANES):
-            even, odd = maximum(even, absolute(load(x + column))), maximum(odd, absolute(load(x + column + LANES)))
+            even = maximum(even, absolute(load(x + column) * load(factors + column)))
+            odd = maximum(odd, absolute(load(x + column + LANES) * load(factors + column + LANES)))
         largest = highest(maximum(even, odd))
         scale = np.float32(127) / largest
         for column in range(0, stride, LANES):
-            store(pointer(y, np.int8) + column, load(x + column) * scale)
+            store(pointer(y, np.int8) + column, load(x + column) * load(factors + column) * scale)
         y[stride // 4] = largest / np.float32(127)

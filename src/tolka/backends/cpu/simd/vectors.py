@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from tolka.backends.cpu.simd.pointers import F32, I8, I16, I32, Definition, call
+from tolka.backends.cpu.simd.pointers import F32, I8, I16, I32, I64, Definition, call
 from tolka.backends.cpu.simd.processor import ACTIVATION_OFFSET, LANES
 
 Vector: TypeAlias = Any
@@ -124,6 +124,16 @@ def keep_first(typer: Any, vector: Any, count: Any, filler: Any) -> Definition:
 
 
 @intrinsic
+def lanes_above(typer: Any, vector: Any, limit: Any) -> Definition:
+    """A bit for each lane that is greater than `limit`."""
+
+    def emit(builder: Any, value: Any, bound: Any) -> Any:
+        return builder.zext(builder.bitcast(builder.fcmp_ordered(">", value, bound), ir.IntType(LANES)), I64)
+
+    return _defined(types.int64, (vector, limit), emit)
+
+
+@intrinsic
 def multiply_add(typer: Any, left: Any, right: Any, added: Any) -> Definition:
     return _defined(_VECTOR, (left, right, added), emit_multiply_add)
 
@@ -144,6 +154,13 @@ def _emit_maximum(builder: Any, left: Any, right: Any) -> Any:
 @intrinsic
 def absolute(typer: Any, vector: Any) -> Definition:
     return _defined(_VECTOR, (vector,), lambda builder, value: call(builder, f"llvm.fabs.{_SUFFIX}", FLOATS, value))
+
+
+@intrinsic
+def with_sign_of(typer: Any, vector: Any, other: Any) -> Definition:
+    return _defined(
+        _VECTOR, (vector, other), lambda builder, *both: call(builder, f"llvm.copysign.{_SUFFIX}", FLOATS, *both)
+    )
 
 
 @intrinsic
@@ -176,7 +193,10 @@ def store_totals(typer: Any, place: Any, a: Any, b: Any, c: Any, d: Any) -> Defi
             picks = ([quad + lane for quad in range(0, LANES, 4) for lane in lanes] for lanes in (first, second))
             return builder.fadd(*(_shuffle(builder, left, right, lanes) for lanes in picks))
 
-        pairs = [merged(*vectors[at : at + 2], [0, LANES, 1, LANES + 1], [2, LANES + 2, 3, LANES + 3]) for at in (0, 2)]
+        pairs = [
+            merged(vectors[at], vectors[at + 1], [0, LANES, 1, LANES + 1], [2, LANES + 2, 3, LANES + 3])
+            for at in (0, 2)
+        ]
         quads = merged(pairs[0], pairs[1], [0, 1, LANES, LANES + 1], [2, 3, LANES + 2, LANES + 3])
         write(builder, address, _fold(builder, quads, ir.IRBuilder.fadd, 4))
 

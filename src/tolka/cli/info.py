@@ -1,0 +1,36 @@
+"""Show a model's languages, shape, size and precision, and the engine that will run it."""
+
+import argparse
+import dataclasses
+import json
+
+import tolka
+from tolka.cli.options import MODEL_HELP
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("--json", action="store_true", help="write every setting as one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    facts = tolka.info(arguments.model)
+    if arguments.json:
+        print(json.dumps(dataclasses.asdict(facts)))
+        return
+    model = facts.model
+    rows = {
+        "family": facts.family,
+        "folder": facts.folder,
+        "languages": facts.languages,
+        "shape": f"{model['encoder']['layers']}+{model['decoder']['layers']} layers, width {model['width']}, "
+        f"feed-forward {model['feed_forward']}, {model['heads']} heads, {model['vocabulary_size']:,} pieces",
+        "parts": f"{model['positions']} positions up to {model['max_length']}, {model['residual']} {model['norm']} "
+        f"norm, {'gated ' * model['gated']}{model['activation']}",
+        "size": f"{facts.parameters:,} parameters, {facts.stored_bytes / 1e6:,.1f} MB",
+        "precision": facts.stored_precision,
+        "engine": facts.engine,
+        "search": f"beam {facts.decoding['beam']}",
+    }
+    for name, value in rows.items():
+        print(f"{name:10} {value}")

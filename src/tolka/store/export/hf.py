@@ -1,0 +1,131 @@
+"""Export to Hugging Face's format, through the tables that import uses."""
+
+import shutil
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from tolka.config.model import ModelConfig
+from tolka.config.resolve import flatten
+from tolka.errors import TolkaError
+from tolka.model.parts import Floats
+from tolka.store.folder import write_json
+from tolka.store.hf import FAMILIES
+from tolka.store.hf.family import Family
+from tolka.store.hf.generation import write_generation
+from tolka.store.locate import TOKENIZER_FILES, read_json, read_optional_json
+from tolka.store.stored import StoredModel
+from tolka.text.sentencepiece_tokenizer import SentencePieceTokenizer
+from tolka.text.tokenizer import pieces_of
+
+_TOKENIZER_CLASSES = {"marian": "Marian", "t5": "T5", "bart": "Bart", "mbart": "MBart", "m2m_100": "M2M100"}
+
+
+def write_hf(model: StoredModel, folder: Path) -> None:
+    config = model.manifest.model
+    obstacles = {name: _obstacles(family, config) for name, family in FAMILIES.items()}
+    name = min(FAMILIES, key=lambda name: (len(obstacles[name]), name != model.family))
+    if obstacles[name]:
+        raise TolkaError(f"no Hugging Face model has {' with '.join(obstacles[name])}; the nearest is {name}")
+    family, settings, tokens = FAMILIES[name], _settings(config), model.manifest.tokens
+    pad = model.target_tokenizer.token("<pad>")
+    marks = {"decoder_start_token_id": tokens.start, "eos_token_id": tokens.end, "pad_token_id": pad}
+    theirs = {
+        "model_type": name,
+        "architectures": [family.architecture],
+        "is_encoder_decoder": True,
+        "vocab_size": config.source_vocabulary_size or config.vocabulary_size,
+        "tie_word_embeddings": config.tie_embeddings,
+        "forced_eos_token_id": None,
+        **marks,
+        **{key.theirs: settings[key.ours] for key in reversed(family.keys)},
+        family.activation_key.theirs: _activation(family, config),
+    }
+    if name == "marian":
+        shared = not config.source_vocabulary_size and config.tie_embeddings
+        theirs |= {"decoder_vocab_size": config.vocabulary_size, "share_encoder_decoder_embeddings": shared}
+    if tasks := _original_config(model).get("task_specific_params"):
+        theirs["task_specific_params"] = tasks
+    write_json(folder / "config.json", theirs)
+    write_json(folder / "generation_config.json", {**marks, **write_generation(model.manifest)})
+    safetensors.numpy.save_file(_tensors(family, model), folder / "model.safetensors", metadata={"format": "pt"})
+    shutil.copymode(folder / "config.json", folder / "model.safetensors")  # safetensors makes its files private.
+
+
+def write_tokenizer(model: StoredModel, folder: Path) -> None:
+    """An imported model's own files. Ours go out as Marian's, which wraps SentencePiece and adds only the end mark."""
+    if model.family != "tolka":
+        assert model.folder
+        for path in {path for pattern in TOKENIZER_FILES for path in model.folder.glob(pattern)}:
+            shutil.copyfile(path, folder / path.name)
+        name = _original_config(model).get("tokenizer_class") or f"{_TOKENIZER_CLASSES[model.family]}Tokenizer"
+        settings = read_optional_json(folder / "tokenizer_config.json")
+        write_json(folder / "tokenizer_config.json", {"tokenizer_class": name, **settings})
+        return
+    tokenizer, ((source,), (target,)) = model.target_tokenizer, msgspec.structs.astuple(model.manifest.routes[0])
+    assert isinstance(tokenizer, SentencePieceTokenizer)
+    for side in ("source", "target"):
+        (folder / f"{side}.spm").write_bytes(tokenizer.serialized)
+    write_json(folder / "vocab.json", {piece: token for token, piece in enumerate(pieces_of(tokenizer))})
+    languages = {"source_lang": source.code, "target_lang": target.code}
+    limits = {"model_max_length": model.manifest.model.max_length, "clean_up_tokenization_spaces": False}
+    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "MarianTokenizer", **languages, **limits})
+
+
+def _original_config(model: StoredModel) -> dict[str, object]:
+    return read_json(model.folder / "config.json") if model.folder else {}
+
+
+def _settings(config: ModelConfig) -> dict[str, object]:
+    """By dotted name, with the defaults filled in."""
+    settings = dict(flatten(msgspec.to_builtins(config)))
+    for stack in ("encoder", "decoder"):
+        settings[f"{stack}.heads"] = config.stack_heads(stack)
+        settings[f"{stack}.feed_forward"] = config.stack_feed_forward(stack)
+    heads = config.stack_heads("encoder")
+    return settings | {
+        "heads": heads,
+        "feed_forward": config.stack_feed_forward("encoder"),
+        "head_width": config.head_width or config.width // heads,
+    }
+
+
+def _obstacles(family: Family, config: ModelConfig) -> list[str]:
+    """Our settings that the family cannot express."""
+    settings, free = _settings(config), {key.ours for key in family.keys}
+    needed = dict(family.fixed)
+    if "head_width" not in free and config.head_width:
+        needed["head_width"] = config.width / min(config.stack_heads("encoder"), config.stack_heads("decoder"))
+    for size in {"heads", "feed_forward"} - {name.removeprefix("decoder.") for name in free if "decoder." in name}:
+        needed[f"decoder.{size}"] = settings[size]
+    if _activation(family, config) is None:
+        needed["gated" if config.gated else "activation"] = None
+    return [f"model.{name}={settings[name]}" for name, value in needed.items() if settings[name] != value]
+
+
+def _activation(family: Family, config: ModelConfig) -> str | None:
+    return next((name for name, ours in family.activations.items() if ours == (config.activation, config.gated)), None)
+
+
+def _tensors(family: Family, model: StoredModel) -> dict[str, Floats]:
+    config, (shared, source, target, output) = model.manifest.model, family.tables()
+    tables = {"embedding.weight": [shared], "source_embedding.weight": [source], "output.weight": [output]}
+    if family is FAMILIES["marian"] and (config.source_vocabulary_size or not config.tie_embeddings):
+        tables["embedding.weight"] = [target] if config.source_vocabulary_size else [source, target]
+    elif config.source_vocabulary_size or not config.tie_embeddings:  # transformers then unties all four.
+        tables["embedding.weight"] = [shared, target] if config.source_vocabulary_size else [shared, source, target]
+    tensors = {}
+    for parameter in model.transformer.parameters():
+        value = model.weights[parameter.name]
+        if parameter.name in tables:
+            tensors |= dict.fromkeys(tables[parameter.name], value)
+        else:
+            names = family.tensor_names(parameter.name, config.gated)
+            tensors |= dict(zip(names, np.split(value, len(names)), strict=True))
+    if "output_bias" not in family.fixed:
+        tensors["final_logits_bias"] = tensors.get("final_logits_bias", np.zeros(config.vocabulary_size, np.float32))[
+            None
+        ]
+    return tensors

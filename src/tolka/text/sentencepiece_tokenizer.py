@@ -1,0 +1,87 @@
+"""Tokenizers from a SentencePiece file."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import sentencepiece
+
+from tolka.errors import TolkaError
+
+_CONTROL_BYTES = [f"<0x{byte:02X}>" for byte in range(0x20)]
+_MARK = re.compile(r"</?s>|<pad>|<unk>|<mask>|>>.+<<|__\w+__|[a-z]{2,3}_(?:[A-Z]{2}|[A-Z][a-z]{3})")
+
+
+def _load(serialized: bytes) -> sentencepiece.SentencePieceProcessor:
+    processor = sentencepiece.SentencePieceProcessor()
+    try:
+        processor.load_from_serialized_proto(serialized)
+    except (RuntimeError, ValueError) as error:
+        raise TolkaError("the vocabulary file is not a SentencePiece model") from error
+    return processor
+
+
+class SentencePieceTokenizer:
+    """With SentencePiece's own ids."""
+
+    def __init__(self, serialized: bytes) -> None:
+        self.serialized, self._processor = serialized, _load(serialized)
+        self.size: int = self._processor.get_piece_size()
+        self.unknown: int = self._processor.unk_id()
+
+    def encode(self, text: str) -> list[int]:
+        return self._processor.encode(text)
+
+    def encode_many(self, texts: list[str], threads: int) -> list[list[int]]:
+        return self._processor.encode(texts, num_threads=threads)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._processor.decode([token for token in ids if token < self.size])
+
+    def piece(self, token: int) -> str:
+        return self._processor.id_to_piece(token)
+
+    def token(self, piece: str) -> int | None:
+        token = self._processor.piece_to_id(piece)
+        return token if self.piece(token) == piece else None
+
+    def unknown_text(self, text: str) -> list[str]:
+        return [piece for piece in self._processor.encode(text, out_type=str) if self.token(piece) is None]
+
+    def non_text_tokens(self) -> list[int]:
+        marks = [self.unknown, self._processor.bos_id(), self._processor.eos_id(), self._processor.pad_id()]
+        return [token for token in (*marks, *map(self.token, _CONTROL_BYTES)) if token is not None and token >= 0]
+
+
+class RenumberedTokenizer:
+    """SentencePiece cuts the text, and a separate table gives the ids, as in Marian and fairseq."""
+
+    def __init__(self, serialized: bytes, ids: Mapping[str, int]) -> None:
+        if "<unk>" not in ids:
+            raise TolkaError("the vocabulary has no <unk>")
+        self._processor, self._ids = _load(serialized), ids
+        self._pieces = {token: piece for piece, token in ids.items()}
+        self.size, self.unknown = max(self._pieces) + 1, ids["<unk>"]
+        marks = (piece for piece in ids if piece[0] in "<>_" or "_" in piece)
+        self._marks = {ids[piece] for piece in marks if _MARK.fullmatch(piece)}
+
+    def encode(self, text: str) -> list[int]:
+        return [self._ids.get(piece, self.unknown) for piece in self._processor.encode(text, out_type=str)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        written = (
+            token for token in ids if token in self._pieces and (token not in self._marks or token == self.unknown)
+        )
+        # SentencePiece copies a piece that it does not know, such as one from the other language, word mark and all.
+        return self._processor.decode_pieces([self._pieces[token] for token in written]).replace("▁", " ").strip()
+
+    def piece(self, token: int) -> str:
+        return self._pieces.get(token, f"<unused{token}>")
+
+    def token(self, piece: str) -> int | None:
+        return self._ids.get(piece)
+
+    def unknown_text(self, text: str) -> list[str]:
+        return [piece for piece in self._processor.encode(text, out_type=str) if piece not in self._ids]
+
+    def non_text_tokens(self) -> list[int]:
+        return [*self._marks, *(self._ids[piece] for piece in _CONTROL_BYTES if piece in self._ids)]

@@ -1,0 +1,75 @@
+"""From sources and a call's settings to what the search is asked to do."""
+
+import zlib
+from collections.abc import Mapping
+
+import msgspec
+import numpy as np
+
+from tolka.config.resolve import overridden
+from tolka.errors import TolkaError
+from tolka.search.beam import SearchRules, Task
+from tolka.store.stored import StoredModel
+from tolka.text.languages import UNSTATED, choose_direction
+from tolka.translation.segments import Segmenter
+
+
+class Setup:
+    """All that follows from a model, two language codes and decoding settings."""
+
+    def __init__(
+        self,
+        model: StoredModel,
+        source: str | None,
+        target: str | None,
+        raw: bool,
+        exact: bool,
+        changes: Mapping[str, object],
+    ) -> None:
+        manifest, marks = model.manifest, model.manifest.tokens
+        bare = raw and source is None and target is None
+        self.direction = UNSTATED if bare else choose_direction(manifest.routes, source, target)
+        self.segmenter = Segmenter(model, self.direction)
+        self._start = marks.start if self.direction.target.start is None else self.direction.target.start
+        self._opening = self.direction.target.forced or marks.forced
+        decoding = overridden(manifest.decoding, changes)
+        self._longest = min(manifest.model.max_length, (decoding.max_length or 2**31) + len(self._opening))
+        # A limit that the caller set holds as it is. So does the model's own in raw mode.
+        self._by_ratio = not ("max_length" in changes or (raw and decoding.max_length))
+        self._model_limit = manifest.model.max_length
+        banned = np.zeros(manifest.model.vocabulary_size, np.int64)
+        if not raw:
+            non_text = [token for token in model.target_tokenizer.non_text_tokens() if token < len(banned)]
+            banned[non_text] = banned[model.target_tokenizer.size :] = 1
+            banned[marks.end] = 0
+        banned[list(marks.banned)] = 1
+        decoding = msgspec.structs.replace(
+            decoding,
+            min_length=max(decoding.min_length, not raw and self._longest > 1),
+            shortcuts=decoding.shortcuts and not exact,
+        )
+        self.rules = SearchRules(decoding, marks.end, banned)
+
+    def tasks(self, source: tuple[int, ...], prefix: tuple[int, ...] = ()) -> list[Task]:
+        """One for beam search, or one for each sample."""
+        decoding, longest = self.rules.decoding, self._longest
+        given = len(self._opening) + len(prefix)
+        if self._by_ratio:
+            expected = int(decoding.max_length_ratio * len(source)) + decoding.max_length_extra
+            longest = min(longest, max(expected, decoding.min_length + 1) + given)
+        if given >= longest:
+            raise TolkaError(f"a prefix of {len(prefix):,} tokens leaves no room below the limit of {longest}")
+        task = Task(source, self._start, longest, self._opening, prefix)
+        if not decoding.samples:
+            return [task]
+        sentence = zlib.crc32(np.array(source, "<i4"))
+        seeds = np.random.default_rng([decoding.seed, sentence]).integers(2**63, size=decoding.samples).tolist()
+        return [task._replace(seed=seed) for seed in seeds]
+
+    def scoring_task(self, source: tuple[int, ...], target: list[int]) -> Task:
+        length = len(self._opening) + len(target) + 1
+        if length > self._model_limit:
+            raise TolkaError(
+                f"a translation of {len(target):,} tokens is past the model's limit of {self._model_limit}"
+            )
+        return Task(source, self._start, length, self._opening, (*target, self.rules.end))
