@@ -52,7 +52,8 @@ def evaluate(
     translator = model if isinstance(model, Translator) else Translator(model)
     bare = options.get("raw") and source is None and target is None
     bleu = bleu_metric(None if bare else translator.languages(source, target)[1], references, tokenize)
-    translator.translate("Ready.", source, target, **options | {"prefix": ""})  # Loads the kernels off the clock.
+    unprefixed: dict[str, Any] = {**options, "prefix": ""}
+    translator.translate("Ready.", source, target, **unprefixed)  # Loads the kernels off the clock.
     started = time.perf_counter()
     results = translator.translate(texts, source, target, **options)
     seconds = time.perf_counter() - started
@@ -77,7 +78,9 @@ def compare(
     pairs = min(map(len, corpora))
     if pairs != max(map(len, corpora)):
         raise TolkaError(f"the systems do not all end at the same line as {references}")
-    systems = [(os.fspath(path), [text for text, _ in corpus]) for path, corpus in zip(paths, corpora, strict=True)]
+    systems: list[tuple[str, Sequence[str]]] = [
+        (os.fspath(path), [text for text, _ in corpus]) for path, corpus in zip(paths, corpora, strict=True)
+    ]
     expected = [text for _, text in corpora[0]]
     bleu = bleu_metric(target, expected, tokenize)
     results = [replace(_scores(texts, expected, bleu), system=name) for name, texts in systems]

@@ -105,10 +105,10 @@ _GROUP_SCOPES = ("collection", "special")
 
 @functools.lru_cache(maxsize=1024)
 def _language_and_script(code: str) -> tuple[str, str | None]:
-    import langcodes
+    import langcodes.tag_parser
 
     try:
         likeliest = langcodes.Language.get(code).prefer_macrolanguage().maximize()
-    except langcodes.LanguageTagError:
+    except langcodes.tag_parser.LanguageTagError:
         return code, None
     return {"no": "nb"}.get(str(likeliest.language), str(likeliest.language)), likeliest.script

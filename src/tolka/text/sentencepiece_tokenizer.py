@@ -29,13 +29,13 @@ class SentencePieceTokenizer:
         self.unknown: int = self._processor.unk_id()
 
     def encode(self, text: str) -> list[int]:
-        return self._processor.encode(text)
+        return list(self._processor.encode(text))
 
     def encode_many(self, texts: list[str], threads: int) -> list[list[int]]:
-        return self._processor.encode(texts, num_threads=threads)
+        return list(self._processor.encode(texts, num_threads=threads))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._processor.decode([token for token in ids if token < self.size])
+        return str(self._processor.decode([token for token in ids if token < self.size]))
 
     def piece(self, token: int) -> str:
         return self._processor.id_to_piece(token)
@@ -72,7 +72,7 @@ class RenumberedTokenizer:
             token for token in ids if token in self._pieces and (token not in self._marks or token == self.unknown)
         )
         # SentencePiece copies a piece that it does not know, such as one from the other language, word mark and all.
-        return self._processor.decode_pieces([self._pieces[token] for token in written]).replace("▁", " ").strip()
+        return str(self._processor.decode_pieces([self._pieces[token] for token in written])).replace("▁", " ").strip()
 
     def piece(self, token: int) -> str:
         return self._pieces.get(token, f"<unused{token}>")

@@ -62,7 +62,7 @@ class Setup:
         task = Task(source, self._start, longest, self._opening, prefix)
         if not decoding.samples:
             return [task]
-        sentence = zlib.crc32(np.array(source, "<i4"))
+        sentence = zlib.crc32(np.array(source, "<i4").tobytes())
         seeds = np.random.default_rng([decoding.seed, sentence]).integers(2**63, size=decoding.samples).tolist()
         return [task._replace(seed=seed) for seed in seeds]
 

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import mmap
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -105,7 +105,7 @@ class Packer:
         return self._reserve(key, [((*shape[:-1], round_up(shape[-1])), dtype)], fill)[0]
 
     def _reserve(
-        self, key: Hashable, arrays: list[tuple[tuple[int, ...], type]], fill: Callable[..., None]
+        self, key: Hashable, arrays: Sequence[tuple[tuple[int, ...], type]], fill: Callable[..., None]
     ) -> list[int]:
         if key not in self._places:
             self._places[key], self._fillers[key] = [], fill

@@ -117,7 +117,7 @@ class Recorder:
         self._record(layout.CHOOSE, summary, 0, panels=product["panels"])
 
     def finish(self, base: int) -> np.ndarray:
-        """The instructions, for weights packed at `base`. A buffer takes the lowest scratch that is free in its life."""
+        """The instructions, for weights packed at `base`. A buffer takes the lowest scratch free in its life."""
         last_use = {
             value: index
             for index, fields in enumerate(self._instructions)

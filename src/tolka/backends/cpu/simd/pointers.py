@@ -19,7 +19,7 @@ class PointerType(types.CPointer):  # type: ignore[misc]
 
     def __init__(self, dtype: Any) -> None:
         super().__init__(dtype)
-        self.name = f"tolka.{self.name}"
+        self.name = f"tolka.{dtype}*"
 
 
 register_model(PointerType)(models.PointerModel)
