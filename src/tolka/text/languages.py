@@ -1,6 +1,7 @@
 """Language codes, and the choice among a model's routes."""
 
 import functools
+import operator
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,6 +15,15 @@ class Direction(NamedTuple):
     target: Language
 
 
+class _Locale(NamedTuple):
+    language: str
+    script: str | None = None
+    region: str | None = None
+
+
+_GROUP_SCOPES = ("collection", "special")
+_SYNONYMS = {"no": "nb", "Hang": "Kore"}  # NLLB names Korean's script by its alphabet alone.
+
 UNSTATED = Direction(Language("und"), Language("und"))
 
 
@@ -21,7 +31,7 @@ UNSTATED = Direction(Language("und"), Language("und"))
 def base_language(code: str) -> str:
     """`zh` for `zh-TW`, `ZH` or `zho_Hans`."""
     primary = _subtags(code)[0]
-    return _language_and_script(primary)[0] if len(primary) == 3 and code != UNSTATED.source.code else primary
+    return _likeliest(primary).language if len(primary) == 3 and code != UNSTATED.source.code else primary
 
 
 def spaces_between_sentences(code: str) -> bool:
@@ -56,18 +66,24 @@ def choose_direction(routes: Sequence[Route], source: str | None, target: str | 
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
-        option = "--from (source=)" if len({each.source for each in fitting}) > 1 else "--to (target=)"
-        raise TolkaError(f"choose one language with {option}; the model has {describe_routes(routes)}")
+        sources, targets = (list(dict.fromkeys(each.code for each in side)) for side in zip(*fitting, strict=True))
+        option, code, codes = (
+            ("--from (source=)", source, sources) if len(sources) > 1 else ("--to (target=)", target, targets)
+        )
+        choices = f"{code!r} fits {', '.join(codes)}" if code else f"the model has {describe_routes(routes)}"
+        raise TolkaError(f"choose one language with {option}; {choices}")
     asked = "".join(f" {word} {code!r}" for word, code in (("from", source), ("to", target)) if code is not None)
     raise TolkaError(f"the model cannot translate{asked}; it has {describe_routes(routes)}")
 
 
 def _closest(asked: str | None, offered: Sequence[Language], *last: Callable[[str, str], bool]) -> Sequence[Language]:
-    """Those that pass the strictest test that any passes."""
+    """Those that pass the strictest test that any passes, narrowed by finer tests if there are several."""
     if asked is None:
         return offered
-    for test in (_same_code, _same_language_and_script, _same_stem, *last):
+    for test in (_same_code, _same_language_and_script, _same_stem, _includes, *last):
         if found := [each for each in offered if test(asked, each.code)]:
+            for finer in (operator.eq, _same_region, _same_three_letters) if len(found) > 1 else ():
+                found = [each for each in found if finer(asked, each.code)] or found
             return found
     return []
 
@@ -84,7 +100,27 @@ def _same_language_and_script(one: str, other: str) -> bool:
     """`de` and `deu_Latn`; `zh-TW` and `zho_Hant`."""
     if len(one) == len(other) == 2 and not {one, other} & {"no", "tl", "iw", "in"}:  # Spares an import at start-up.
         return False
-    return _language_and_script(one) == _language_and_script(other)
+    return _likeliest(one)[:2] == _likeliest(other)[:2]
+
+
+def _same_region(one: str, other: str) -> bool:
+    """`fa` and Iran's `pes_Arab`, but not Afghanistan's `prs_Arab`."""
+    return _likeliest(one).region == _likeliest(other).region
+
+
+def _same_three_letters(asked: str, offered: str) -> bool:
+    """`tw` and `twi_Latn`, but not `aka_Latn`, which counts as the same language."""
+    from langcodes.data_dicts import LANGUAGE_ALPHA3
+
+    return LANGUAGE_ALPHA3.get(_subtags(asked)[0]) == _subtags(offered)[0]
+
+
+def _includes(asked: str, offered: str) -> bool:
+    """`ps`, Pashto, and `pbt_Arab`, its southern form. Members with two letters, as `id` is of `ms`, stand apart."""
+    from langcodes.data_dicts import MACROLANGUAGES
+
+    member = _subtags(offered)[0]
+    return len(member) == 3 and MACROLANGUAGES.get(member) == asked.lower()
 
 
 def _same_stem(one: str, other: str) -> bool:
@@ -100,15 +136,13 @@ def _covers(asked: str, offered: str) -> bool:
     return ((len(offered) > 3 and offered.isupper()) or offered in groups) and tag_is_valid(asked)
 
 
-_GROUP_SCOPES = ("collection", "special")
-
-
 @functools.lru_cache(maxsize=1024)
-def _language_and_script(code: str) -> tuple[str, str | None]:
+def _likeliest(code: str) -> _Locale:
     import langcodes.tag_parser
 
     try:
         likeliest = langcodes.Language.get(code).prefer_macrolanguage().maximize()
     except langcodes.tag_parser.LanguageTagError:
-        return code, None
-    return {"no": "nb"}.get(str(likeliest.language), str(likeliest.language)), likeliest.script
+        return _Locale(code)
+    language, script = (_SYNONYMS.get(part, part) for part in map(str, (likeliest.language, likeliest.script)))
+    return _Locale(language, script, likeliest.territory)
