@@ -27,7 +27,10 @@ def locate(model: str, check_config: Callable[[dict[str, Any]], object]) -> Path
         raise TolkaError("this is a file; name the model's folder")
     if not _HUB_NAME.fullmatch(model):
         raise TolkaError("there is no such folder")
-    return _downloaded_before(model) or _download(model, check_config)
+    snapshot = _cached(model)
+    if snapshot and _fetched_whole(snapshot):  # Start-up then never waits for the network.
+        return snapshot
+    return _download(model, check_config)
 
 
 def required(folder: Path, name: str) -> Path:
@@ -50,16 +53,20 @@ def read_optional_json(path: Path) -> dict[str, Any]:
     return read_json(path) if path.exists() else {}
 
 
-def _downloaded_before(repository: str) -> Path | None:
-    """The hub cache's current revision, if tolka has fetched it whole. Start-up then never waits for the network."""
+def _cached(repository: str) -> Path | None:
+    """The hub cache's current revision, with whichever files tolka or another program has fetched."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    cached = Path(HF_HUB_CACHE, "--".join(["models", *repository.split("/")]))
+    cached = Path(HF_HUB_CACHE, "--".join(["models", *repository.split("/")])).resolve()
     with contextlib.suppress(OSError):
-        snapshot = cached / "snapshots" / (cached / "refs" / "main").read_text().strip()
-        if all((snapshot / name).is_file() for name in _receipt(snapshot).read_text().splitlines()):
-            return snapshot
+        return cached / "snapshots" / (cached / "refs" / "main").read_text().strip()
     return None
+
+
+def _fetched_whole(snapshot: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return all((snapshot / name).is_file() for name in _receipt(snapshot).read_text().splitlines())
+    return False
 
 
 def _receipt(snapshot: Path) -> Path:
@@ -79,14 +86,26 @@ def _download(repository: str, check_config: Callable[[dict[str, Any]], object])
     except TolkaError:
         raise
     except Exception as error:  # The hub's client lets the errors of its HTTP library through.
-        with contextlib.suppress(errors.LocalEntryNotFoundError, errors.HFValidationError):
-            return Path(snapshot_download(repository, local_files_only=True))  # Another program's download.
-        raise TolkaError(
-            "there is no such folder, and the hub did not supply a model of that name; check it and the connection"
-        ) from error
+        cached = _cached(repository)  # Perhaps another program's download.
+        if cached and any(any(cached.glob(f"{weights}*")) for weights in WEIGHT_FILES):
+            return cached
+        raise TolkaError(f"there is no such folder, and {_why_not_downloaded(error)}") from error
     with contextlib.suppress(OSError):
         fill_entry(_receipt(snapshot), lambda stream: stream.write("\n".join(names).encode()))
     return snapshot
+
+
+def _why_not_downloaded(error: Exception) -> str:
+    from huggingface_hub import constants, errors
+
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return "the hub has no model of that name (for a private one, run `hf auth login`)"
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return "the hub's repository of that name has no config.json"
+    if constants.HF_HUB_OFFLINE:
+        return "HF_HUB_OFFLINE forbids a download"
+    cause = error.__cause__ or error
+    return f"the download from the hub failed: {next(iter(str(cause).splitlines()), type(cause).__name__)}"
 
 
 def _wanted(names: list[str]) -> list[str]:
