@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
@@ -15,34 +15,44 @@ from tolka.model.parts import Floats, Parameter
 _FORMATS = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 
+class _Place(NamedTuple):
+    path: Path
+    file: Any
+    key: str
+
+
 class TensorFiles:
     """One safetensors file, or the shards of one."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.identity = file_identity(paths)
         self.stored_bytes = sum(path.stat().st_size for path in paths)
-        self._places: dict[str, tuple[Path, Any]] = {}
+        self._places: dict[str, _Place] = {}
         for path in paths:
             try:
                 file = safe_open(path, framework="numpy", backend="pread")
             except SafetensorError as error:
                 raise TolkaError(f"{path.name} is damaged or cut short ({error})") from error
-            self._places |= dict.fromkeys(file.keys(), (path, file))
+            self._places |= {key: _Place(path, file, key) for key in file.keys()}  # noqa: SIM118  (it is no dict)
+        self.names = self._places.keys()
+
+    def add_prefix(self, prefix: str) -> None:
+        self._places = {prefix + name: place for name, place in self._places.items()}
         self.names = self._places.keys()
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return tuple(self._places[name][1].get_slice(name).get_shape())
+        return tuple(self._slice(name).get_shape())
 
     def format(self, name: str) -> str:
-        path, file = self._places[name]
-        if (stored := file.get_slice(name).get_dtype()) not in _FORMATS:
+        if (stored := self._slice(name).get_dtype()) not in _FORMATS:
+            path = self._places[name].path
             raise TolkaError(f"tensor {name} in {path} is {stored}, but tolka reads only floating-point weights")
         return _FORMATS[stored]
 
     def read(self, name: str) -> Floats:
         self.format(name)
-        path, file = self._places[name]
-        tensor: Floats = file.get_tensor(name).astype(np.float32, copy=False)
+        path, file, key = self._places[name]
+        tensor: Floats = file.get_tensor(key).astype(np.float32, copy=False)
         if not np.isfinite(tensor).all():
             raise TolkaError(f"tensor {name} in {path} is damaged: it holds NaN or infinity")
         return tensor
@@ -50,8 +60,12 @@ class TensorFiles:
     def same(self, one: str, other: str) -> bool:
         if one == other or self.shape(one) != self.shape(other):
             return one == other
-        first_rows = (self._places[name][1].get_slice(name)[:2] for name in (one, other))
+        first_rows = (self._slice(name)[:2] for name in (one, other))
         return np.array_equal(*first_rows) and np.array_equal(self.read(one), self.read(other))
+
+    def _slice(self, name: str) -> Any:
+        _, file, key = self._places[name]
+        return file.get_slice(key)
 
 
 class FileWeights(Mapping[str, Floats]):

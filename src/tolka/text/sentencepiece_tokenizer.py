@@ -1,14 +1,13 @@
 """Tokenizers from a SentencePiece file."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import sentencepiece
 
 from tolka.errors import TolkaError
 
 _CONTROL_BYTES = [f"<0x{byte:02X}>" for byte in range(0x20)]
-_MARK = re.compile(r"</?s>|<pad>|<unk>|<mask>|>>.+<<|__\w+__|[a-z]{2,3}_(?:[A-Z]{2}|[A-Z][a-z]{3})")
+_MARKS = ("<s>", "</s>", "<pad>", "<unk>", "<mask>")
 
 
 def _load(serialized: bytes) -> sentencepiece.SentencePieceProcessor:
@@ -55,14 +54,13 @@ class SentencePieceTokenizer:
 class RenumberedTokenizer:
     """SentencePiece cuts the text, and a separate table gives the ids, as in Marian and fairseq."""
 
-    def __init__(self, serialized: bytes, ids: Mapping[str, int]) -> None:
+    def __init__(self, serialized: bytes, ids: Mapping[str, int], language_marks: Iterable[str]) -> None:
         if "<unk>" not in ids:
             raise TolkaError("the vocabulary has no <unk>")
         self._processor, self._ids = _load(serialized), ids
         self._pieces = {token: piece for piece, token in ids.items()}
         self.size, self.unknown = max(self._pieces) + 1, ids["<unk>"]
-        marks = (piece for piece in ids if piece[0] in "<>_" or "_" in piece)
-        self._marks = {ids[piece] for piece in marks if _MARK.fullmatch(piece)}
+        self._marks = {ids[piece] for piece in (*_MARKS, *language_marks) if piece in ids}
 
     def encode(self, text: str) -> list[int]:
         return [self._ids.get(piece, self.unknown) for piece in self._processor.encode(text, out_type=str)]

@@ -35,13 +35,17 @@ def read_checkpoint(config: dict[str, Any], folder: Path) -> StoredModel:
     if family is M2M100 and config.get("pad_token_id", 1) != 1:
         raise TolkaError("M2M100 counts positions from pad_token_id, and tolka supports only the usual 1")
     vocabulary, files = read_vocabulary(config, folder), TensorFiles(_weight_files(folder))
+    if not any(name.startswith(family.prefix) for name in files.names):  # Saved without its output layer.
+        files.add_prefix(family.prefix)
     tables, tying = _embedding_tables(family, config, files)
     model = overridden(ModelConfig(), {**_settings(family, config), **tying})
     # Older checkpoints keep their generation settings in the config.
     generation = read_optional_json(folder / "generation_config.json")
     marks = {key: config.get(key) for key in family.token_defaults}
-    tokens, decoding = read_generation(family.token_defaults, marks, generation or config)
-    banned = {*tokens.banned, config.get("pad_token_id")} - {None, tokens.end} if family is MARIAN else tokens.banned
+    tokens, decoding = read_generation(vocabulary.routes, family.token_defaults, marks, generation or config)
+    banned = set(tokens.banned)
+    if family is MARIAN and isinstance(pad := config.get("pad_token_id"), int) and pad != tokens.end:
+        banned.add(pad)
     tokens = msgspec.structs.replace(tokens, before=vocabulary.before, banned=tuple(sorted(banned)))
     try:
         manifest = Manifest(model, tokens, vocabulary.routes, decoding)
@@ -84,13 +88,15 @@ def _embedding_tables(
             return present[0]
         raise TolkaError(f"its weights lack tensor {names[0]}")
 
-    if config.get("share_encoder_decoder_embeddings", True):
-        source, target = first(source, shared, target, output), first(target, shared, source, output)
-    else:
-        source, target = first(source), first(target, output)
+    # Of the tensors that the config ties, a file may keep any one.
     tied = config.get("tie_word_embeddings", True) or "scale_decoder_outputs" in config
+    copies = [output] if tied else []
+    if config.get("share_encoder_decoder_embeddings", True):
+        source, target = first(source, shared, target, *copies), first(target, shared, source, *copies)
+    else:
+        source, target = first(source), first(target, *copies)
     output = first(output, target) if tied else first(output)
-    settings = {
+    settings: dict[str, object] = {
         "vocabulary_size": files.shape(target)[0],
         "source_vocabulary_size": None if files.same(source, target) else files.shape(source)[0],
         "tie_embeddings": files.same(target, output),

@@ -48,15 +48,16 @@ def _marian(folder: Path, settings: dict[str, Any]) -> Vocabulary:
     """A model with several targets has a mark such as `>>fra<<` for each."""
     source_ids = _ids(required(folder, "vocab.json"))
     target_ids = _ids(required(folder, "target_vocab.json")) if settings.get("separate_vocabs") else source_ids
-    source = RenumberedTokenizer(required(folder, "source.spm").read_bytes(), source_ids)
-    target = RenumberedTokenizer(required(folder, "target.spm").read_bytes(), target_ids)
+    marks = [piece for piece in source_ids if re.fullmatch(r">>[\w-]+<<", piece)]
+    source = RenumberedTokenizer(required(folder, "source.spm").read_bytes(), source_ids, marks)
+    target = RenumberedTokenizer(required(folder, "target.spm").read_bytes(), target_ids, marks)
     sources, targets = (
         tuple(Language(code) for code in str(settings.get(key) or "").split("+") if code)
         for key in ("source_lang", "target_lang")
     )
-    marks = {piece[2:-2]: token for piece, token in source_ids.items() if piece[:2] == ">>" and piece[-2:] == "<<"}
     if marks:
-        sources, targets = sources or (Language("mul"),), tuple(Language(code, before=(marks[code],)) for code in marks)
+        sources = sources or (Language("mul"),)
+        targets = tuple(Language(mark[2:-2], before=(source_ids[mark],)) for mark in marks)
     return Vocabulary(source, target, (Route(sources, targets),) if sources and targets else ())
 
 
@@ -91,7 +92,8 @@ def _mbart(folder: Path, tokenizer_class: str, config: dict[str, Any]) -> Vocabu
     else:
         pieces = _fairseq_pieces(folder)
         fifty = "50" in tokenizer_class if tokenizer_class else config.get("vocab_size", 0) > len(pieces) + 50
-        tokenizer = _renumbered(folder, [*pieces, *_MBART_CODES[: None if fifty else 25], "<mask>"])
+        pieces += [*_MBART_CODES[: None if fifty else 25], "<mask>"]
+        tokenizer = _renumbered(folder, {piece: token for token, piece in enumerate(pieces)}, _MBART_CODES)
     marks = _tokens(tokenizer, _MBART_CODES)
     if "50" in tokenizer_class or (not tokenizer_class and len(marks) > 25):
         return _marked_first(tokenizer, marks)
@@ -105,8 +107,8 @@ def _m2m100(folder: Path, settings: dict[str, Any]) -> Vocabulary:
         raise TolkaError(f"tokenizers with language_codes={settings['language_codes']!r} are not supported")
     ids = _ids(folder / "vocab.json")
     marks = {code: len(ids) + number for number, code in enumerate(_M2M100_CODES)}
-    ids |= {f"__{code}__": token for code, token in marks.items()}
-    return _marked_first(RenumberedTokenizer(required(folder, "sentencepiece.bpe.model").read_bytes(), ids), marks)
+    added = {f"__{code}__": token for code, token in marks.items()}
+    return _marked_first(_renumbered(folder, ids | added, added), marks)
 
 
 def _nllb(folder: Path, settings: dict[str, Any]) -> Vocabulary:
@@ -134,9 +136,8 @@ def _fairseq_pieces(folder: Path) -> list[str]:
     return _FAIRSEQ_MARKS + pieces[3:]
 
 
-def _renumbered(folder: Path, pieces: list[str]) -> Tokenizer:
-    ids = {piece: token for token, piece in enumerate(pieces)}
-    return RenumberedTokenizer((folder / "sentencepiece.bpe.model").read_bytes(), ids)
+def _renumbered(folder: Path, ids: dict[str, int], language_marks: Iterable[str]) -> Tokenizer:
+    return RenumberedTokenizer(required(folder, "sentencepiece.bpe.model").read_bytes(), ids, language_marks)
 
 
 def _json_tokenizer(folder: Path) -> Tokenizer:
