@@ -3,9 +3,12 @@
 import argparse
 import dataclasses
 import json
+from collections.abc import Iterable
 
 import tolka
 from tolka.cli.options import MODEL_HELP
+
+_VOCABULARY_SIZES = "source_vocabulary_size", "vocabulary_size"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,12 +22,15 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(dataclasses.asdict(facts)))
         return
     model = facts.model
+    stacks = model["encoder"], model["decoder"]
+    heads, units = (_sides(stack[size] or model[size] for stack in stacks) for size in ("heads", "feed_forward"))
+    pieces = _sides(f"{model[size] or model['vocabulary_size']:,}" for size in _VOCABULARY_SIZES)
     rows = {
         "family": facts.family,
         "folder": facts.folder,
         "languages": facts.languages,
         "shape": f"{model['encoder']['layers']}+{model['decoder']['layers']} layers, width {model['width']}, "
-        f"feed-forward {model['feed_forward']}, {model['heads']} heads, {model['vocabulary_size']:,} pieces",
+        f"feed-forward {units}, {heads} heads, {pieces} pieces",
         "parts": f"{model['positions']} positions up to {model['max_length']}, {model['residual']} {model['norm']} "
         f"norm, {'gated ' * model['gated']}{model['activation']}",
         "size": f"{facts.parameters:,} parameters, {facts.stored_bytes / 1e6:,.1f} MB",
@@ -34,3 +40,8 @@ def run(arguments: argparse.Namespace) -> None:
     }
     for name, value in rows.items():
         print(f"{name:10} {value}")
+
+
+def _sides(values: Iterable[object]) -> str:
+    """The encoder's and the decoder's, or one if they are equal."""
+    return "+".join(dict.fromkeys(map(str, values)))

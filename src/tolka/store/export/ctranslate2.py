@@ -51,9 +51,9 @@ def write_ctranslate2(model: StoredModel, folder: Path) -> None:
     targets = _pieces(model.target_tokenizer, config.vocabulary_size)
     theirs.register_source_vocabulary(_pieces(model.source_tokenizer, config.source_vocabulary_size or len(targets)))
     theirs.register_target_vocabulary(targets)
-    if tokens.start in tokens.banned:  # Marian's pad, which CTranslate2 has no setting to keep out of the output.
+    if tokens.banned:  # Such as Marian's pad. A CTranslate2 model has no setting to keep them out of the output.
         bias = model.weights["output.bias"].copy() if config.output_bias else np.zeros(len(targets), np.float32)
-        bias[tokens.start] = -1e4
+        bias[list(tokens.banned)] = -1e4
         theirs.decoder.projection.bias = bias
     theirs.config.bos_token = theirs.config.decoder_start_token = targets[tokens.start]
     if any(language.start is not None for route in model.manifest.routes for language in route.targets):

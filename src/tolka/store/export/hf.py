@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
+from tolka.config.manifest import Manifest
 from tolka.config.model import ModelConfig
 from tolka.config.resolve import flatten
 from tolka.errors import TolkaError
@@ -30,7 +31,8 @@ def write_hf(model: StoredModel, folder: Path) -> None:
     if obstacles[name]:
         raise TolkaError(f"no Hugging Face model has {' with '.join(obstacles[name])}; the nearest is {name}")
     family, settings, tokens = FAMILIES[name], _settings(config), model.manifest.tokens
-    pad = model.target_tokenizer.token("<pad>")
+    original = _original_config(model)
+    pad = original.get("pad_token_id", model.target_tokenizer.token("<pad>"))
     marks = {"decoder_start_token_id": tokens.start, "eos_token_id": tokens.end, "pad_token_id": pad}
     theirs = {
         "model_type": name,
@@ -46,11 +48,12 @@ def write_hf(model: StoredModel, folder: Path) -> None:
     if name == "marian":
         shared = not config.source_vocabulary_size and config.tie_embeddings
         theirs |= {"decoder_vocab_size": config.vocabulary_size, "share_encoder_decoder_embeddings": shared}
-    if tasks := _original_config(model).get("task_specific_params"):
+    if tasks := original.get("task_specific_params"):
         theirs["task_specific_params"] = tasks
     write_json(folder / "config.json", theirs)
-    write_json(folder / "generation_config.json", {**marks, **write_generation(model.manifest)})
-    safetensors.numpy.save_file(_tensors(family, model), folder / "model.safetensors", metadata={"format": "pt"})
+    write_json(folder / "generation_config.json", {**marks, **write_generation(_as_translated(model))})
+    tensors = _tensors(family, model, tied=bool(theirs["tie_word_embeddings"]))
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     shutil.copymode(folder / "config.json", folder / "model.safetensors")  # safetensors makes its files private.
 
 
@@ -64,14 +67,23 @@ def write_tokenizer(model: StoredModel, folder: Path) -> None:
         settings = read_optional_json(folder / "tokenizer_config.json")
         write_json(folder / "tokenizer_config.json", {"tokenizer_class": name, **settings})
         return
-    tokenizer, ((source,), (target,)) = model.target_tokenizer, msgspec.structs.astuple(model.manifest.routes[0])
+    tokenizer, languages = model.target_tokenizer, {}
     assert isinstance(tokenizer, SentencePieceTokenizer)
     for side in ("source", "target"):
         (folder / f"{side}.spm").write_bytes(tokenizer.serialized)
     write_json(folder / "vocab.json", {piece: token for token, piece in enumerate(pieces_of(tokenizer))})
-    languages = {"source_lang": source.code, "target_lang": target.code}
+    for route in model.manifest.routes[:1]:
+        languages = {"source_lang": route.sources[0].code, "target_lang": route.targets[0].code}
     limits = {"model_max_length": model.manifest.model.max_length, "clean_up_tokenization_spaces": False}
     write_json(folder / "tokenizer_config.json", {"tokenizer_class": "MarianTokenizer", **languages, **limits})
+
+
+def _as_translated(model: StoredModel) -> Manifest:
+    """tolka never ends a translation at once. That ending would take a place in the beam, and stop the search early."""
+    manifest, decoding = model.manifest, model.manifest.decoding
+    if model.family != "tolka" or decoding.min_length or decoding.max_length == 1:
+        return manifest
+    return msgspec.structs.replace(manifest, decoding=msgspec.structs.replace(decoding, min_length=1))
 
 
 def _original_config(model: StoredModel) -> dict[str, object]:
@@ -96,8 +108,9 @@ def _obstacles(family: Family, config: ModelConfig) -> list[str]:
     """Our settings that the family cannot express."""
     settings, free = _settings(config), {key.ours for key in family.keys}
     needed = dict(family.fixed)
-    if "head_width" not in free and config.head_width:
-        needed["head_width"] = config.width / min(config.stack_heads("encoder"), config.stack_heads("decoder"))
+    heads = config.stack_heads("encoder"), config.stack_heads("decoder")
+    if "head_width" not in free and config.head_width and {config.head_width * n for n in heads} != {config.width}:
+        needed["head_width"] = None
     for size in {"heads", "feed_forward"} - {name.removeprefix("decoder.") for name in free if "decoder." in name}:
         needed[f"decoder.{size}"] = settings[size]
     if _activation(family, config) is None:
@@ -109,14 +122,17 @@ def _activation(family: Family, config: ModelConfig) -> str | None:
     return next((name for name, ours in family.activations.items() if ours == (config.activation, config.gated)), None)
 
 
-def _tensors(family: Family, model: StoredModel) -> dict[str, Floats]:
+def _tensors(family: Family, model: StoredModel, tied: bool) -> dict[str, Floats]:
+    """`tied` is what their config says, which for T5 is whether the output is scaled."""
     config, (shared, source, target, output) = model.manifest.model, family.tables()
     tables = {"embedding.weight": [shared], "source_embedding.weight": [source], "output.weight": [output]}
     if family is FAMILIES["marian"] and (config.source_vocabulary_size or not config.tie_embeddings):
         tables["embedding.weight"] = [target] if config.source_vocabulary_size else [source, target]
     elif config.source_vocabulary_size or not config.tie_embeddings:  # transformers then unties all four.
         tables["embedding.weight"] = [shared, target] if config.source_vocabulary_size else [shared, source, target]
-    tensors = {}
+    if config.tie_embeddings and not tied:
+        tables["embedding.weight"].append(output)
+    tensors: dict[str, Floats] = {}
     for parameter in model.transformer.parameters():
         value = model.weights[parameter.name]
         if parameter.name in tables:
@@ -125,7 +141,6 @@ def _tensors(family: Family, model: StoredModel) -> dict[str, Floats]:
             names = family.tensor_names(parameter.name, config.gated)
             tensors |= dict(zip(names, np.split(value, len(names)), strict=True))
     if "output_bias" not in family.fixed:
-        tensors["final_logits_bias"] = tensors.get("final_logits_bias", np.zeros(config.vocabulary_size, np.float32))[
-            None
-        ]
+        bias = model.weights["output.bias"] if config.output_bias else np.zeros(config.vocabulary_size, np.float32)
+        tensors["final_logits_bias"] = bias[None]
     return tensors

@@ -1,0 +1,140 @@
+"""Model folders, the hub, and `tolka info`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from checkpoints import FORMAT_1, checkpoint, edit_json
+from conftest import T5_SMALL
+
+import tolka
+from tolka.store.folder import write_folder
+from tolka.store.load import load_model
+
+RECORDED = json.loads(FORMAT_1.with_suffix(".json").read_text())
+
+
+@pytest.mark.parametrize("backend", ["cpu", "torch"])
+def test_a_folder_of_format_1_gives_its_recorded_results(backend):
+    translator = tolka.Translator(FORMAT_1, precision="float32", backend=backend, threads=1)
+    sources, translations, scores = zip(*RECORDED, strict=True)
+    assert translator.score(sources, translations) == pytest.approx(scores, abs=1e-4)
+    assert tuple(result.text for result in translator.translate(sources, raw=True)) == translations
+
+
+def test_saving_keeps_the_model(tmp_path):
+    original = load_model(FORMAT_1)
+    write_folder(tmp_path, original)
+    assert load_model(tmp_path).manifest == original.manifest
+    assert (tmp_path / "model.safetensors").read_bytes() == (FORMAT_1 / "model.safetensors").read_bytes()
+
+
+def test_a_newer_format_is_refused_before_its_settings_are_read(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "model")
+    edit_json(folder / "config.json", tolka_format=2, experts=8)
+    with pytest.raises(tolka.TolkaError, match=r"in format 2.*upgrade tolka"):
+        load_model(folder)
+
+
+def rows_of(outcome):
+    assert outcome.status == 0
+    return dict(line.split(maxsplit=1) for line in outcome.out.splitlines())
+
+
+def test_info(cli):
+    rows = rows_of(cli("info", T5_SMALL))
+    assert (rows["family"], rows["languages"], rows["precision"]) == ("t5", "en to de, fr, ro", "float32")
+    assert rows["shape"] == "6+6 layers, width 512, feed-forward 2048, 8 heads, 32,128 pieces"
+    assert rows["size"] == "60,506,624 parameters, 242.0 MB"
+    assert rows["engine"].startswith("cpu, int8")
+
+
+def test_info_shows_both_sides_where_they_differ(cli, tmp_path_factory):
+    rows = rows_of(cli("info", checkpoint("marian untied", tmp_path_factory)))
+    assert rows["shape"] == "2+3 layers, width 32, feed-forward 48+40, 4 heads, 11+17 pieces"
+
+
+def test_info_as_json(cli):
+    facts = json.loads(cli("info", FORMAT_1, "--json").out)
+    assert (facts["family"], facts["sources"], facts["targets"]) == ("tolka", ["en"], ["de"])
+    assert facts["parameters"] == sum(tensor.size for tensor in load_model(FORMAT_1).weights.values())
+    assert facts["stored_bytes"] == (FORMAT_1 / "model.safetensors").stat().st_size
+
+
+class RefusingHub(BaseHTTPRequestHandler):
+    """Answers as huggingface.co does, with the refusal that the repository is named after."""
+
+    def do_HEAD(self):
+        code = self.path.split("/")[2]
+        self.send_response({"RepoNotFound": 404, "GatedRepo": 403, "EntryNotFound": 404}.get(code, 400))
+        self.send_header("X-Error-Code", code)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    do_GET = do_HEAD
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def hub():
+    with ThreadingHTTPServer(("127.0.0.1", 0), RefusingHub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture
+def hub_info(hub, tmp_path):
+    """`tolka info` in a new process, because the hub's client reads its settings once."""
+
+    def run(name, offline):
+        settings = {"HF_ENDPOINT": hub, "HF_HOME": tmp_path, "HF_HUB_CACHE": tmp_path, "HF_HUB_OFFLINE": int(offline)}
+        environment = {**os.environ, **{key: str(value) for key, value in settings.items()}, "HF_TOKEN": ""}
+        command = [sys.executable, "-m", "tolka", "info", name]
+        return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+    return run
+
+
+def cache_as_another_program(cache, files):
+    """The cache also lists a file that was not fetched, as it does after most downloads."""
+    repository, commit = cache / "models--team--model", "a" * 40
+    for folder in ("refs", "trees", f"snapshots/{commit}"):
+        (repository / folder).mkdir(parents=True)
+    (repository / "refs" / "main").write_text(commit)
+    tree = {"format_version": 1, "files": {"README.md": {"size": 1, "blob_id": commit}}}
+    (repository / "trees" / f"{commit}.json").write_text(json.dumps(tree))
+    for path in files:
+        shutil.copy(path, repository / "snapshots" / commit)
+
+
+@pytest.mark.parametrize(
+    ("name", "offline", "cause"),
+    [
+        ("team/RepoNotFound", False, "the hub has no model of that name"),
+        ("team/GatedRepo", False, "the model is gated"),
+        ("team/EntryNotFound", False, "has no config.json"),
+        ("team/model", False, "the download from the hub failed"),
+        ("team/model", True, "HF_HUB_OFFLINE forbids a download"),
+    ],
+)
+def test_a_model_that_the_hub_does_not_supply_is_one_clear_line(hub_info, tmp_path, name, offline, cause):
+    cache_as_another_program(tmp_path, [FORMAT_1 / "config.json"])  # A download that was cut short.
+    result = hub_info(name, offline)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
+    assert name in result.stderr
+    assert cause in result.stderr
+
+
+def test_another_programs_download_is_used_offline(hub_info, tmp_path):
+    cache_as_another_program(tmp_path, FORMAT_1.iterdir())
+    result = hub_info("team/model", offline=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "en to de" in result.stdout
