@@ -67,16 +67,26 @@ def test_info_as_json(cli):
 
 
 class RefusingHub(BaseHTTPRequestHandler):
-    """Answers as huggingface.co does, with the refusal that the repository is named after."""
+    """Has a gated model and a repository of other things, and drops the connection for `team/model`."""
 
-    def do_HEAD(self):
-        code = self.path.split("/")[2]
-        self.send_response({"RepoNotFound": 404, "GatedRepo": 403, "EntryNotFound": 404}.get(code, 400))
-        self.send_header("X-Error-Code", code)
-        self.send_header("Content-Length", "0")
+    def do_GET(self):
+        files = {"gated": ["config.json"], "other": ["README.md"]}.get(self.path.partition("team/")[2].split("/")[0])
+        if "team/model" in self.path:
+            return
+        if files is None:
+            self.answer(404, "RepoNotFound")
+        elif self.path.startswith("/api/"):
+            self.answer(200, "", json.dumps({"id": "team/any", "siblings": [{"rfilename": name} for name in files]}))
+        else:
+            self.answer(403, "GatedRepo")
+
+    do_HEAD = do_GET
+
+    def answer(self, status, error, body=""):
+        self.send_response(status)
+        self.send_header("X-Error-Code", error)
         self.end_headers()
-
-    do_GET = do_HEAD
+        self.wfile.write(body.encode())
 
     def log_message(self, *_):
         pass
@@ -118,9 +128,9 @@ def cache_as_another_program(cache, files):
 @pytest.mark.parametrize(
     ("name", "offline", "cause"),
     [
-        ("team/RepoNotFound", False, "the hub has no model of that name"),
-        ("team/GatedRepo", False, "the model is gated"),
-        ("team/EntryNotFound", False, "has no config.json"),
+        ("team/absent", False, "the hub has no model of that name"),
+        ("team/gated", False, "the model is gated"),
+        ("team/other", False, "has no config.json"),
         ("team/model", False, "the download from the hub failed"),
         ("team/model", True, "HF_HUB_OFFLINE forbids a download"),
     ],
@@ -133,8 +143,9 @@ def test_a_model_that_the_hub_does_not_supply_is_one_clear_line(hub_info, tmp_pa
     assert cause in result.stderr
 
 
-def test_another_programs_download_is_used_offline(hub_info, tmp_path):
+@pytest.mark.parametrize("offline", [True, False])
+def test_another_programs_download_is_used_when_the_hub_is_out_of_reach(hub_info, tmp_path, offline):
     cache_as_another_program(tmp_path, FORMAT_1.iterdir())
-    result = hub_info("team/model", offline=True)
+    result = hub_info("team/model", offline)
     assert (result.returncode, result.stderr) == (0, "")
     assert "en to de" in result.stdout

@@ -74,11 +74,15 @@ def _receipt(snapshot: Path) -> Path:
 
 
 def _download(repository: str, check_config: Callable[[dict[str, Any]], object]) -> Path:
-    from huggingface_hub import HfApi, errors, hf_hub_download, snapshot_download
+    from huggingface_hub import HfApi, constants, errors, hf_hub_download, snapshot_download
 
     try:
+        # Without a network this request fails at once. The client's others would retry for half a minute.
+        files = HfApi().model_info(repository, timeout=constants.HF_HUB_ETAG_TIMEOUT).siblings
+        names = _wanted([file.rfilename for file in files or ()])
+        if "config.json" not in names:
+            raise TolkaError("the hub's repository of that name has no config.json")
         check_config(read_json(Path(hf_hub_download(repository, "config.json"))))
-        names = _wanted(HfApi().list_repo_files(repository))
         logger.info("fetching %s from the hub", repository)
         snapshot = Path(snapshot_download(repository, allow_patterns=names))
     except errors.GatedRepoError as error:
@@ -100,8 +104,6 @@ def _why_not_downloaded(error: Exception) -> str:
 
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
         return "the hub has no model of that name (for a private one, run `hf auth login`)"
-    if isinstance(error, errors.RemoteEntryNotFoundError):
-        return "the hub's repository of that name has no config.json"
     if constants.HF_HUB_OFFLINE:
         return "HF_HUB_OFFLINE forbids a download"
     cause = error.__cause__ or error
