@@ -9,6 +9,9 @@ import pytest
 import tolka
 from tolka.cli import main
 
+# Read when PyTorch loads. On a busy machine its spinning threads make training many times slower.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 T5_SMALL = "google-t5/t5-small"
 QUICK_MODEL = {
     "model.width": 64,
@@ -78,6 +81,14 @@ def cli(capsysbinary, monkeypatch):
         return Outcome(status, out.decode(), err.decode())
 
     return run
+
+
+def assert_refused(outcome, *causes):
+    assert outcome.status != 0
+    assert outcome.out == ""
+    (message,) = outcome.err.splitlines()
+    assert message.startswith("tolka: error: ")
+    assert all(str(cause) in message for cause in causes), message
 
 
 def pair(folder, name):

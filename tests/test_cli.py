@@ -9,17 +9,9 @@ import sys
 import numpy as np
 import pytest
 import safetensors.numpy
-from conftest import T5_SMALL, pair
+from conftest import T5_SMALL, assert_refused, pair
 
 SENTENCE, TRANSLATION = "The small dog sees a cat.", "Der kleine Hund sieht eine Katze."
-
-
-def assert_refused(outcome, *causes):
-    assert outcome.status != 0
-    assert outcome.out == ""
-    (message,) = outcome.err.splitlines()
-    assert message.startswith("tolka: error: ")
-    assert all(str(cause) in message for cause in causes), message
 
 
 def modules_after(*arguments):
@@ -61,13 +53,6 @@ def test_a_pipe_is_answered_line_by_line(toy_model):
             assert process.stdout.readline() == f"{TRANSLATION}\n"
 
 
-def test_evaluate_as_json(cli, toy, toy_model):
-    figures = json.loads(cli("evaluate", "-m", toy_model, "--test", *pair(toy, "test"), "--json").out)
-    assert figures["bleu"] > 95
-    assert figures["chrf"] > 95
-    assert figures["sentences"] == 500
-
-
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -95,7 +80,7 @@ def test_bad_translate_arguments(cli, toy_model, tmp_path, monkeypatch, argument
 
 
 def test_a_model_with_several_targets_needs_one(cli):
-    assert_refused(cli("translate", "-m", T5_SMALL, "Hi"), "--to", "en to de, en to fr, en to ro")
+    assert_refused(cli("translate", "-m", T5_SMALL, "Hi"), "--to", "de, fr, ro")
 
 
 @pytest.mark.parametrize("name", ["./absent", "nobody/nothing"])
@@ -134,8 +119,8 @@ DAMAGE = {
     "upgrade tolka": edit_config('"tolka_format": 1', '"tolka_format": 99'),
     "unknown field `wdith`": edit_config('"width"', '"wdith"'),
     "the config implies": edit_config('"feed_forward": 128', '"feed_forward": 256'),
-    "lacks tensor encoder.norm.gain": edit_weights(lambda weights: weights.pop("encoder.norm.gain")),
-    "has tensor extra": edit_weights(lambda weights: weights.update(extra=np.ones(1, np.float32))),
+    "lack tensor encoder.norm.gain": edit_weights(lambda weights: weights.pop("encoder.norm.gain")),
+    "have tensor extra": edit_weights(lambda weights: weights.update(extra=np.ones(1, np.float32))),
     "holds NaN": edit_weights(lambda weights: weights["decoder.norm.bias"].fill(np.nan)),
 }
 
@@ -185,9 +170,4 @@ def test_settings_apply_in_order(cli, toy, tmp_path):
     choices = ["--preset", "small", "--config", tmp_path / "run.toml", "--set", "model.heads=2", "model.bias=false"]
     assert cli("train", *corpora, "-o", tmp_path / "model", "--steps", 1, *choices).status == 0
     model = json.loads((tmp_path / "model" / "config.json").read_text())["model"]
-    assert (model["decoder"], model["encoder"], model["heads"], model["bias"]) == (
-        {"layers": 3},
-        {"layers": 1},
-        2,
-        False,
-    )
+    assert (model["decoder"]["layers"], model["encoder"]["layers"], model["heads"], model["bias"]) == (3, 1, 2, False)

@@ -7,6 +7,9 @@ import pytest
 from conftest import T5_SMALL, lines, texts
 
 import tolka
+from tolka.store.load import load_model
+from tolka.text.languages import UNSTATED
+from tolka.translation.segments import Segmenter
 
 
 def german(translator, text, **options):
@@ -35,10 +38,13 @@ def test_text_without_words_is_returned_unchanged(t5, text):
 
 
 @pytest.mark.parametrize("split", [True, False])
-def test_overlong_text_is_cut_into_pieces_and_says_so(t5, split):
-    result = german(t5, "the children play in the garden, " * 80 + "and the zebra sleeps.", split=split, beam=1)
-    assert "Zebra" in result.text
-    assert any("pieces" in warning for warning in result.warnings)
+def test_overlong_text_is_cut_into_pieces_and_says_so(toy, toy_model, toy_translator, split):
+    text, model = ", ".join(line.lower().rstrip(".") for line in lines(toy / "test.en")[:80]), load_model(toy_model)
+    pieces = [model.source_tokenizer.decode(each) for each in Segmenter(model, UNSTATED).plan(text, split).sources]
+    assert " ".join(pieces) == text
+    result = german(toy_translator, text, split=split)
+    assert result.text == " ".join(texts(toy_translator.translate(pieces, split=False)))
+    assert any(f"in {len(pieces)} pieces" in warning for warning in result.warnings)
 
 
 def test_overlong_raw_text_is_refused(t5):
