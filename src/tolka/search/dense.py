@@ -8,6 +8,8 @@ from tolka.config.decoding import DecodingConfig
 from tolka.model.parts import Floats, Integers
 from tolka.search.decoder import FREE, Candidates, ModelDecoder, Request, Rows
 
+_SAMPLE_STRIDE = 32
+
 
 class DenseDecoder:
     """Averages its members' probabilities, then offers the best tokens, or one that it draws."""
@@ -46,11 +48,23 @@ def log_softmax(logits: Floats) -> Floats:
 
 def best_candidates(scores: Floats, request: Request) -> Candidates:
     _constrain(scores, request)
-    count = min(request.tokens, scores.shape[1])
-    best = np.sort(np.argpartition(scores, -count, axis=1)[:, -count:], axis=1)
-    order = np.argsort(-np.take_along_axis(scores, best, axis=1), axis=1, kind="stable")
-    tokens = np.take_along_axis(best, order, axis=1)
-    return Candidates(np.take_along_axis(scores, tokens, axis=1), tokens)
+    shape = len(scores), request.tokens
+    best = Candidates(np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int64))
+    for row, log_probabilities, tokens in zip(scores, *best, strict=True):
+        contenders = _contenders(row, request.tokens)
+        ranked = contenders[np.argsort(-row[contenders], kind="stable")[: request.tokens]]
+        log_probabilities[: len(ranked)], tokens[: len(ranked)] = row[ranked], ranked
+    return best
+
+
+def _contenders(scores: Floats, count: int) -> Integers:
+    """A few allowed tokens, among which are the `count` best: none of those is below a sample's `count`-th best.
+
+    Partitioning the whole row is several times slower, and far worse once most of it is minus infinity.
+    """
+    sample = scores[::_SAMPLE_STRIDE]
+    floor = np.sort(sample)[-count] if count <= len(sample) else -np.inf
+    return np.flatnonzero(scores >= max(floor, np.finfo(np.float32).min))
 
 
 def _log_mean(members: list[Floats]) -> Floats:
@@ -80,9 +94,11 @@ def _draw(scores: Floats, decoding: DecodingConfig, chance: float) -> int:
     tokens = np.flatnonzero(weights >= max(floor, 1e-10))  # Together, the rest would not be drawn once in 30,000.
     weights = weights[tokens]
     if decoding.top_p < 1:
-        ranked = np.sort(weights)[::-1]
-        totals = ranked.cumsum(dtype=np.float64)
-        nucleus = weights >= ranked[np.searchsorted(totals, decoding.top_p * totals[-1])]
+        total = weights.sum(dtype=np.float64)
+        # Tokens below this hold less than 1 - top_p between them, so they need no sorting.
+        ranked = np.sort(weights[weights >= np.float32((1 - decoding.top_p) * total / len(weights))])[::-1]
+        last = np.searchsorted(ranked.cumsum(dtype=np.float64)[:-1], decoding.top_p * total)
+        nucleus = weights >= ranked[last]
         tokens, weights = tokens[nucleus], weights[nucleus]
     totals = weights.cumsum(dtype=np.float64)
     return int(tokens[np.searchsorted(totals, chance * totals[-1])])

@@ -1,17 +1,20 @@
 """From sources and a call's settings to what the search is asked to do."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import numpy as np
 
+from tolka.config.decoding import DecodingConfig
 from tolka.config.resolve import overridden
 from tolka.errors import TolkaError
 from tolka.search.beam import SearchRules, Task
 from tolka.store.stored import StoredModel
 from tolka.text.languages import UNSTATED, choose_direction
 from tolka.translation.segments import Segmenter
+
+_SAMPLING_OFF = {"sample": False, "mbr": 0, "temperature": 1, "top_k": 0, "top_p": 1}
 
 
 class Setup:
@@ -32,7 +35,7 @@ class Setup:
         self.segmenter = Segmenter(model, self.direction)
         self._start = marks.start if self.direction.target.start is None else self.direction.target.start
         self._opening = self.direction.target.forced or marks.forced
-        decoding = overridden(manifest.decoding, changes)
+        decoding, self._tokenizer = _decoding(manifest.decoding, changes), model.target_tokenizer
         self._longest = min(manifest.model.max_length, (decoding.max_length or 2**31) + len(self._opening))
         # A limit that the caller set holds as it is. So does the model's own in raw mode.
         self._by_ratio = not ("max_length" in changes or (raw and decoding.max_length))
@@ -59,6 +62,8 @@ class Setup:
             longest = min(longest, max(expected, decoding.min_length + 1) + given)
         if given >= longest:
             raise TolkaError(f"a prefix of {len(prefix):,} tokens leaves no room below the limit of {longest}")
+        if self._tokenizer.unknown in prefix:
+            raise TolkaError(f"the prefix {self._quoted(prefix)} has characters that the model's vocabulary lacks")
         task = Task(source, self._start, longest, self._opening, prefix)
         if not decoding.samples:
             return [task]
@@ -70,6 +75,22 @@ class Setup:
         length = len(self._opening) + len(target) + 1
         if length > self._model_limit:
             raise TolkaError(
-                f"a translation of {len(target):,} tokens is past the model's limit of {self._model_limit}"
+                f"the translation {self._quoted(target)} is past the model's limit of {self._model_limit} tokens"
             )
         return Task(source, self._start, length, self._opening, (*target, self.rules.end))
+
+    def _quoted(self, tokens: Sequence[int]) -> str:
+        text = self._tokenizer.decode(tokens)
+        return repr(text if len(text) <= 40 else f"{text[:40]}...")
+
+
+def _decoding(defaults: DecodingConfig, changes: Mapping[str, object]) -> DecodingConfig:
+    """What the caller names decides between beam search and sampling, whatever the model's own settings do."""
+    if changes.keys() & {"temperature", "top_k", "top_p"}:  # Also at their neutral values.
+        changes = {"sample": True, **changes}
+    if not changes.get("sample") and not changes.get("mbr") and changes.keys() & {"beam", "sample"}:
+        changes = {**_SAMPLING_OFF, **changes}
+    decoding = overridden(defaults, changes)
+    if decoding.samples and decoding.beam > 1 and "beam" in changes:
+        raise TolkaError(f"beam={decoding.beam} cannot be combined with sampling or mbr; leave one of them out")
+    return decoding
