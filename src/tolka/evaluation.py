@@ -1,12 +1,15 @@
 """Scoring translations with sacreBLEU."""
 
+import logging
 import os
 import re
 import time
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import Any
+from itertools import zip_longest
+from typing import Any, cast
 
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
@@ -14,11 +17,13 @@ from sacrebleu.metrics.chrf import CHRF
 from tolka.data.corpus import Corpus
 from tolka.errors import TolkaError, require_choice
 from tolka.files import PathLike
-from tolka.text.languages import UNSTATED, base_language
+from tolka.text.languages import UNSTATED, base_language, check_language_code
 from tolka.translation.translator import Translator
 
 _LOCAL_TOKENIZERS = ("13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab")  # The others download a model.
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]")  # Thai to Burmese, Khmer, kana and Han.
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Evaluation:
 
 
 def evaluate(
-    model: PathLike | Translator,
+    model: PathLike | Sequence[PathLike] | Translator,
     test: Sequence[PathLike],
     source: str | None = None,
     target: str | None = None,
@@ -69,33 +74,47 @@ def compare(
     tokenize: str | None = None,
 ) -> list[Evaluation]:
     """Score files of translations, and test each later one against the first by paired bootstrap resampling."""
-    from sacrebleu.significance import PairedTest
-
     paths = [hypotheses] if isinstance(hypotheses, str | os.PathLike) else list(hypotheses)
     if not paths:
         raise TolkaError("there are no hypotheses to score")
-    corpora = [Corpus([path, references]) for path in paths]
-    pairs = min(map(len, corpora))
-    if pairs != max(map(len, corpora)):
-        raise TolkaError(f"the systems do not all end at the same line as {references}")
-    systems: list[tuple[str, Sequence[str]]] = [
-        (os.fspath(path), [text for text, _ in corpus]) for path, corpus in zip(paths, corpora, strict=True)
-    ]
-    expected = [text for _, text in corpora[0]]
+    if target is not None:
+        check_language_code(target)
+    # A corpus ends with the last line that has text on either side, which may differ from system to system.
+    by_line = list(zip_longest(*(Corpus([path, references]) for path in paths), fillvalue=("", "")))
+    systems = [[text for text, _ in pairs] for pairs in zip(*by_line, strict=True)]
+    expected = [pairs[0][1] for pairs in by_line]
     bleu = bleu_metric(target, expected, tokenize)
-    results = [replace(_scores(texts, expected, bleu), system=name) for name, texts in systems]
-    if len(systems) > 1:
-        test = PairedTest(systems, {"BLEU": bleu, "chrF": CHRF()}, [expected], test_type="bs", n_samples=1000)
-        columns: list[list[Any]] = list(test()[1].values())
-        for number, (_, by_bleu, by_chrf) in enumerate(zip(*columns, strict=True)):
-            if number:  # The test counts only larger differences, so it would call identical systems different.
-                same = systems[number][1] == systems[0][1]
-                p_values = [1.0 if same else float(each.p_value) for each in (by_bleu, by_chrf)]
-                results[number] = replace(results[number], bleu_p_value=p_values[0], chrf_p_value=p_values[1])
-    return results
+    results = [
+        replace(_scores(texts, expected, bleu), system=os.fspath(path))
+        for path, texts in zip(paths, systems, strict=True)
+    ]
+    if len(results) == 1:
+        return results
+    bleu_signature, by_bleu = _paired_bootstrap(systems, expected, bleu)
+    chrf_signature, by_chrf = _paired_bootstrap(systems, expected, CHRF())
+    return [
+        replace(result, bleu_signature=bleu_signature, chrf_signature=chrf_signature, bleu_p_value=p, chrf_p_value=q)
+        for result, p, q in zip(results, by_bleu, by_chrf, strict=True)
+    ]
+
+
+def _paired_bootstrap(
+    systems: Sequence[Sequence[str]], references: Sequence[str], metric: BLEU | CHRF
+) -> tuple[str, list[float | None]]:
+    """The test's signature, and each system's p-value against the first, which has none."""
+    from sacrebleu.significance import PairedTest
+
+    named = [(str(number), texts) for number, texts in enumerate(systems)]
+    signatures, columns = PairedTest(named, {"metric": metric}, [references], test_type="bs", n_samples=1000)()
+    ((name, signature),) = signatures.items()
+    first, *others = cast(list[Any], columns[name])
+    # The test counts only larger differences, so it would call two systems with no difference at all different.
+    return str(signature), [None, *(1.0 if each.score == first.score else float(each.p_value) for each in others)]
 
 
 def _scores(hypotheses: Sequence[str], references: Sequence[str], bleu: BLEU) -> Evaluation:
+    if len({unicodedata.is_normalized("NFC", "\n".join(side)) for side in (hypotheses, references)}) > 1:
+        logger.warning("only one of hypotheses and references is in Unicode NFC, so equal accents may count as errors")
     chrf = CHRF()
     scores = [metric.corpus_score(hypotheses, [references]).score for metric in (bleu, chrf)]
     return Evaluation(scores[0], scores[1], str(bleu.get_signature()), str(chrf.get_signature()), len(references))
