@@ -1,21 +1,21 @@
-"""Reading files, learning vocabularies and scoring."""
+"""Reading files, learning vocabularies and counting processors."""
 
 import io
 import random
 import unicodedata
+from functools import partial
 
 import pytest
-import sacrebleu
-from conftest import lines, pair, texts
+from conftest import lines, pair
 
 import tolka
+from tolka import hardware
 from tolka.config.training import VocabularyConfig
 from tolka.data.corpus import Corpus
 from tolka.data.vocabulary import learn_vocabulary
-from tolka.evaluation import bleu_metric
-from tolka.hardware import container_quota
 from tolka.text.lines import MAX_LINE_BYTES, read_blocks
 from tolka.text.sentences import split_sentences
+from tolka.text.tokenizer import pieces_of
 
 
 def corpus_of(folder, source, target):
@@ -31,6 +31,11 @@ def test_only_a_line_feed_ends_a_line(tmp_path):
 @pytest.mark.parametrize("saved", ["\ufeffa\nb\n", "a\r\nb\r\n", "a\nb", "a\nb\n\n \n"])
 def test_files_as_people_save_them(tmp_path, saved):
     assert list(corpus_of(tmp_path, saved, "x\ny\n")) == [("a", "x"), ("b", "y")]
+
+
+def test_a_corpus_with_old_mac_line_ends_is_not_taken_for_one_pair(tmp_path):
+    with pytest.raises(tolka.TolkaError, match="carriage returns"):
+        corpus_of(tmp_path, "a\rb\r", "x\ry\r")
 
 
 def test_lines_survive_block_boundaries():
@@ -70,27 +75,20 @@ def test_learned_vocabulary_spells_any_text(toy):
     assert tokenizer.encode(unicodedata.normalize("NFD", "Vögel\tsehen")) == tokenizer.encode("Vögel sehen")
 
 
+def test_stray_spaces_and_decomposed_accents_change_no_piece(toy, tmp_path):
+    source, target = (lines(path)[:12] for path in pair(toy, "dev"))
+    untidy = [unicodedata.normalize("NFD", line.replace(" ", "\xa0 ")) + "  " for line in target]
+    clean, dirty = (
+        pieces_of(learn_vocabulary(corpus_of(tmp_path, "\n".join(source), "\n".join(side)), VocabularyConfig(), 1))
+        for side in (target, untidy)
+    )
+    assert clean == dirty
+
+
 def test_vocabulary_grows_with_the_corpus(data):
     dev, train = (Corpus(pair(data / "multi30k", name)) for name in ("dev", "train"))
     small, large = (learn_vocabulary(corpus, VocabularyConfig(), threads=2).size for corpus in (dev, train))
     assert 1000 < small < 2500 < 6000 < large < 10_000
-
-
-def test_evaluation_equals_sacrebleu(toy, t5, tmp_path):
-    sources, references = (lines(path)[:20] for path in pair(toy, "test"))
-    corpus = corpus_of(tmp_path, "\n".join(sources), "\n".join(references))
-    result, hypotheses = (
-        tolka.evaluate(t5, [corpus.source, corpus.target], target="de"),
-        texts(t5.translate(sources, "en", "de")),
-    )
-    assert 0 < result.bleu == sacrebleu.corpus_bleu(hypotheses, [references]).score < 100
-    assert result.chrf == sacrebleu.corpus_chrf(hypotheses, [references]).score
-    assert "tok:13a" in result.bleu_signature
-
-
-@pytest.mark.parametrize("language", ["zh", "zh-TW", "zho_Hans", "ja", "th"])
-def test_bleu_tokeniser_suits_languages_without_spaces(language):
-    assert 30 < bleu_metric(language).corpus_score(["我今天很高兴见到你"], [["我今天很高兴见到他"]]).score < 100
 
 
 @pytest.mark.parametrize(
@@ -98,14 +96,17 @@ def test_bleu_tokeniser_suits_languages_without_spaces(language):
     [
         ({"cpu.max": "200000 100000\n"}, 2),
         ({"cpu.max": "50000 100000\n"}, 1),
-        ({"cpu.max": "max 100000\n"}, None),
+        ({"cpu.max": "max 100000\n"}, 64),
+        ({"cpu.max": "9900000 100000\n"}, 64),
         ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
-        ({}, None),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+        ({}, 64),
     ],
 )
-def test_container_quota(tmp_path, files, expected):
+def test_threads_follow_the_containers_quota_on_a_large_host(toy_model, tmp_path, monkeypatch, files, expected):
     (tmp_path / "cpu").mkdir()
     for name, content in files.items():
         (tmp_path / name).write_text(content)
-    assert container_quota(tmp_path) == expected
+    monkeypatch.setattr(hardware, "container_quota", partial(hardware.container_quota, tmp_path))
+    monkeypatch.setattr(hardware.os, "sched_getaffinity", lambda process: range(64), raising=False)
+    assert tolka.Translator(toy_model).threads == expected

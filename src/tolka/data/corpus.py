@@ -41,4 +41,6 @@ def _count(path: Path) -> tuple[int, int]:
     for lines, line in enumerate(read_lines(path), 1):
         if line.strip():
             used = lines
+    if lines == 1 and "\r" in line:
+        raise TolkaError(f"{path} ends its lines with carriage returns alone; save it with LF or CRLF line ends")
     return lines, used

@@ -57,7 +57,7 @@ def learn_vocabulary(corpus: Corpus, config: VocabularyConfig, threads: int) -> 
 
 def _size_for(sample: list[str]) -> int:
     """Every character, and merged pieces in proportion to the root of the text's length, as its words grow."""
-    text = "".join(sample)
+    text = unicodedata.normalize("NFC", "".join(" ".join(line.split()) for line in sample))  # As it will be learned.
     return min(_FIXED_PIECES + len(set(text)) + int(3.5 * math.sqrt(len(text))), _LARGEST)
 
 
