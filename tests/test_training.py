@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 import torch
 from conftest import QUICK_MODEL, lines, pair
-from random_models import random_model
+from random_models import full_pass, random_model
 from torch.nn import functional
 
 import tolka
@@ -155,6 +155,22 @@ def test_several_passes_give_the_update_of_one():
         return learner.module.state_dict()
 
     torch.testing.assert_close(updated(100), updated(10_000), atol=1e-4, rtol=0)
+
+
+def test_the_loss_is_that_of_the_models_own_logits():
+    model, weights = random_model(output_bias=True, scale_output=True, tie_embeddings=False)
+    learner = Learner(TransformerModule(model, weights), TrainConfig(precision="float32"), start_token=2)
+    source, target = [5, 6, 7, 2], [8, 9, 2]
+    pairs = TokenPairs(*(Sequences(np.array(side), np.array([0, len(side)])) for side in (source, target)))
+    logits = torch.tensor(full_pass(model, weights, [source], [[2, *target[:-1]]]))
+    assert learner.cross_entropy(pairs) == pytest.approx(functional.cross_entropy(logits, torch.tensor(target)).item())
+    learner.update(pairs, rate=0.1, dropout=0.0, hurry=lambda: False)
+    assert all((value != weights[name]).any() for name, value in learner.module.weights().items())
+
+
+def test_validation_is_greedy_whatever_the_models_decoding(toy, tmp_path):
+    result = train_quickly(toy, tmp_path, {"decoding.temperature": 5, "decoding.n_best": 2}, steps=15)
+    assert 0 < result.dev_bleu == pytest.approx(tolka.evaluate(tmp_path, pair(toy, "dev"), beam=1, n_best=1).bleu)
 
 
 def test_a_gradient_that_is_not_finite_is_skipped_then_reported():

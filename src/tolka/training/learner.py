@@ -78,7 +78,10 @@ class Learner:
         labels = torch.from_numpy(np.pad(expected, (0, rows - len(expected))))
         with torch.autocast("cpu", torch.bfloat16, enabled=self.dtype == torch.bfloat16):
             hidden = self.module(source, target) * output.scale
-            weight = self.module.get_parameter(output.weight.name)
+            weight: Tensor = self.module.get_parameter(output.weight.name)
+            if output.bias:  # As the weight of one more input, which is always 1.
+                hidden = torch.nn.functional.pad(hidden, (0, 1), value=1.0)
+                weight = torch.column_stack([weight, self.module.get_parameter(output.bias.name)])
             return output_loss(hidden, weight, labels, torch.arange(rows) < len(expected), smoothing)
 
 

@@ -60,7 +60,7 @@ class Validator:
     def _score(self, translator: Translator, pairs: int) -> DevScore:
         texts, dev = self._prepared.dev_texts, self._prepared.dev
         sources, references = zip(*(texts[index] for index in _spread(len(texts), pairs)), strict=True)
-        hypotheses = [result.text for result in translator.translate(sources, beam=1, split=False)]
+        hypotheses = [result.text for result in translator.translate(sources, beam=1, n_best=1, split=False)]
         bleu = self._metric.corpus_score(hypotheses, [references]).score
         return DevScore(bleu, self._learner.cross_entropy(dev.select(_spread(len(dev), pairs))))
 
