@@ -1,10 +1,11 @@
 """Exported models in the hands of transformers and CTranslate2."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
-from checkpoints import CHECKPOINTS, FORMAT_1, checkpoint, languages
+from checkpoints import CHECKPOINTS, FORMAT_1, checkpoint, edit_json, languages
 from conftest import T5_SMALL, lines, texts
 from oracles import SENTENCES, CTranslate2, Marks, Transformers, our_logits
 from random_models import random_model
@@ -149,6 +150,13 @@ def test_ctranslate2_takes_the_target_language_as_a_prefix(tmp_path_factory, exp
 
 def test_transformers_is_told_not_to_end_a_translation_at_once(export):
     assert Transformers(export(FORMAT_1, "hf")).model.generation_config.min_length == 2  # With the start token.
+
+
+def test_sampling_settings_survive_import_and_export(tmp_path_factory, tmp_path, export):
+    folder = shutil.copytree(checkpoint("t5", tmp_path_factory), tmp_path / "copy")
+    edit_json(folder / "generation_config.json", do_sample=True, temperature=0.7, top_p=0.9)
+    decoding = load_model(export(folder, "hf")).manifest.decoding
+    assert (decoding.sample, decoding.temperature, decoding.top_k, decoding.top_p) == (True, 0.7, 50, 0.9)
 
 
 def test_a_tied_t5_without_output_scaling_has_an_output_tensor(untrained, export):
