@@ -15,7 +15,7 @@ from tolka.search.decoder import Rows
 
 def random_model(seed=0, **settings):
     """No gain is 1 and no bias is 0, so that a test notices when one is left out."""
-    shape = {"vocabulary_size": 91, "width": 32, "feed_forward": 48, "heads": 2, "max_length": 64}
+    shape = {"vocabulary_size": 91, "width": 32, "feed_forward": 48, "heads": 2, "max_length": 96}
     model = assemble(ModelConfig(**{**shape, "encoder": StackConfig(2), "decoder": StackConfig(2), **settings}))
     random = np.random.default_rng(seed)
     weights = {}

@@ -11,7 +11,10 @@ from tolka.search.decoder import Rows
 
 MODELS = {
     **{f"{scheme} positions": {"positions": scheme} for scheme in SCHEMES},
-    "pre-norm": {"residual": "pre", "sinusoid_layout": "m2m100", "width": 64},
+    "pre-norm": {"residual": "pre", "sinusoid_layout": "m2m100", "position_offset": 2, "width": 64},
+    **{name: {"activation": name, "gated": name != "gelu"} for name in ("gelu", "gelu_tanh", "swish")},
+    "extras": {"embedding_norm": True, "output_bias": True, "source_vocabulary_size": 120, "positions": "learned"},
+    "odd and many heads": {"heads": 19, "head_width": 5, "positions": "t5", "feed_forward": 1030},
     "odd sizes": {"width": 70, "heads": 3, "head_width": 13, "feed_forward": 131},
     "wide heads": {"heads": 1, "head_width": 80, "tie_embeddings": False},
     "bare": {"norm": "rms", "bias": False, "scale_attention": False, "scale_embeddings": False, "scale_output": True},
@@ -24,7 +27,7 @@ each_model = pytest.mark.parametrize("settings", MODELS.values(), ids=MODELS)
 def test_stepwise_logits_equal_the_full_pass_while_beams_are_reordered(settings, backend):
     model, weights = random_model(**settings)
     random = np.random.default_rng(0)
-    sources = dict(zip([4, 0, 2], random_sentences(random, [37, 1, 16]), strict=True))
+    sources = dict(zip([4, 0, 2], random_sentences(random, [37, 1, 81]), strict=True))
     joins, leaves = {0: [4, 0], 7: [2]}, {12: [4]}
     decoder, beams = make_decoder(model, weights, backend), {}  # Slot to [(previous row, prefix)].
     for step in range(36):

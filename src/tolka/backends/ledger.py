@@ -1,7 +1,7 @@
 """Which cache cells hold which tokens' keys and values. Both back ends keep their caches by this ledger.
 
-A cell holds one token. Nothing in a cache ever moves: a table gives each sentence its source cells, and an ancestry
-table gives each hypothesis the cells of its prefix, so reordering beams copies only cell numbers.
+A cell holds one token. Nothing in a cache ever moves: an ancestry table gives each hypothesis the cells of its prefix,
+so reordering beams copies only cell numbers.
 """
 
 from collections.abc import Sequence
@@ -52,46 +52,27 @@ class CellPool:
 
 class Ledger:
     def __init__(self, max_length: int) -> None:
-        self.source_pool, self.target_pool = CellPool(), CellPool()
-        self.source_cells = np.zeros((0, max_length), np.int32)  # [slots, position]
-        self.source_lengths = np.zeros(0, np.int64)  # [slots]
+        self.pool = CellPool()
         self.ancestry = np.zeros((0, max_length), np.int32)  # [rows, position]
         self._spare_ancestry = self.ancestry
-
-    def start(self, rows: Rows) -> Integers:
-        """Give cells to the tokens of new sources."""
-        slots = int(rows.slots.max()) + 1
-        if slots > len(self.source_lengths):
-            self.source_cells = _grown(self.source_cells, slots)
-            self.source_lengths = _grown(self.source_lengths, slots)
-        cells = self.source_pool.take(len(rows.tokens))
-        lengths = rows.offsets[1:] - rows.offsets[:-1]
-        owners = np.repeat(rows.slots, lengths)
-        self.source_pool.owners[cells] = owners
-        self.source_cells[owners, rows.positions] = cells
-        self.source_lengths[rows.slots] = lengths
-        return cells
 
     def step(self, rows: Rows, parents: Integers) -> Integers:
         """Give a cell to each row, after those of its parent."""
         if len(parents) > len(self.ancestry):
-            self.ancestry = _grown(self.ancestry, len(parents))
+            self.ancestry = grown(self.ancestry, len(parents))
             self._spare_ancestry = np.zeros_like(self.ancestry)
-        cells = self.target_pool.take(len(parents))
+        cells = self.pool.take(len(parents))
         previous, self.ancestry = self.ancestry, self._spare_ancestry
-        _inherit(
-            previous, self.ancestry, parents, cells, rows.positions, rows.offsets, rows.slots, self.target_pool.owners
-        )
+        _inherit(previous, self.ancestry, parents, cells, rows.positions, rows.offsets, rows.slots, self.pool.owners)
         self._spare_ancestry = previous
         return cells
 
     def release(self, slots: Sequence[int]) -> None:
         for slot in slots:
-            self.source_pool.release(slot)
-            self.target_pool.release(slot)
+            self.pool.release(slot)
 
 
-def _grown(array: NDArray[Any], needed: int) -> NDArray[Any]:
+def grown(array: NDArray[Any], needed: int) -> NDArray[Any]:
     grown = np.zeros((2 * needed, *array.shape[1:]), array.dtype)
     grown[: len(array)] = array
     return grown

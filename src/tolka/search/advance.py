@@ -45,7 +45,8 @@ def advance(
             if cut_off or position < sentence["unscored"]:  # There is one candidate, and it is certain.
                 log_probabilities[first + parent, 0] = 0
         kept = rank = 0
-        floor = -np.inf
+        pace = endings[slot, 0]["score"] * divisors[length] if sentence["finished"] else -np.inf
+        floor = pace - rules["ending_margin"]
         while kept < beam and not (at_limit and rank >= beam):
             parent = _best_parent(scores, log_probabilities, cursors, first, hypotheses)
             if parent < 0:

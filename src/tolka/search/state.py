@@ -15,7 +15,8 @@ STOP_FIRST, STOP_UNLIKELY, STOP_NEVER = STOP_RULES.values()
 RULES = np.dtype(
     [
         *((name, np.int64) for name in ("end", "min_length", "force_end", "no_repeat_ngram", "stop")),
-        ("margin", np.float64),  # A hypothesis this far below its sentence's best is dropped.
+        ("margin", np.float64),  # A hypothesis this far below the step's best is dropped,
+        ("ending_margin", np.float64),  # and so is one this far below the pace of the best finished one.
     ]
 )
 # One for each slot. Its first `forced` tokens are given; the first `unscored` of those cost nothing.

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from tolka.backends.cpu import layout
-from tolka.backends.cpu.kernels.attention import attend, remember
+from tolka.backends.cpu.kernels.causal_attention import attend_to_target, remember_target
 from tolka.backends.cpu.kernels.linear import linear
 from tolka.backends.cpu.kernels.output import choose, survey
 from tolka.backends.cpu.kernels.rows import embed, norm, quantise
+from tolka.backends.cpu.kernels.source_attention import attend_to_source, remember_source
+from tolka.backends.cpu.kernels.sparse import sparse_linear, thin
 from tolka.backends.cpu.layout import Precision, Record
 from tolka.backends.cpu.simd.atomics import fetch_add, give_way, observe, pause, publish
 from tolka.backends.cpu.simd.pointers import Pointer, pointer
@@ -36,10 +38,18 @@ def _execute(op: Record, frame: Record, precision: Precision, task: int, tasks: 
         quantise(op, frame, precision, task, tasks)
     elif op.operation == layout.NORM:
         norm(op, frame, precision, task, tasks)
+    elif op.operation == layout.ATTEND and op.causal:
+        attend_to_target(op, frame, precision, task, tasks)
     elif op.operation == layout.ATTEND:
-        attend(op, frame, precision, task, tasks)
+        attend_to_source(op, frame, precision, task, tasks)
+    elif op.operation == layout.REMEMBER and op.causal:
+        remember_target(op, frame, precision, task, tasks)
     elif op.operation == layout.REMEMBER:
-        remember(op, frame, precision, task, tasks)
+        remember_source(op, frame, precision, task, tasks)
+    elif op.operation == layout.THIN:
+        thin(op, frame, precision, task, tasks)
+    elif op.operation == layout.SPARSE:
+        sparse_linear(op, frame, precision, task, tasks)
     elif op.operation == layout.EMBED:
         embed(op, frame, precision, task, tasks)
     elif op.operation == layout.SURVEY:
@@ -97,9 +107,8 @@ def describe(
     positions: Integers,
     offsets: Integers,
     slots: Integers,
+    sources: Integers,
     cells: Integers,
-    source_cells: np.ndarray,
-    source_lengths: Integers,
     ancestry: np.ndarray,
     banned: Integers,
     constraints: Integers,
@@ -109,6 +118,5 @@ def describe(
     frame.rows, frame.groups = len(tokens), len(slots)
     frame.tokens, frame.positions, frame.cells = tokens.ctypes.data, positions.ctypes.data, cells.ctypes.data
     frame.offsets, frame.slots, frame.banned = offsets.ctypes.data, slots.ctypes.data, banned.ctypes.data
-    frame.source_cells, frame.source_lengths = source_cells.ctypes.data, source_lengths.ctypes.data
-    frame.ancestry = ancestry.ctypes.data
+    frame.sources, frame.ancestry = sources.ctypes.data, ancestry.ctypes.data
     frame.constraints, frame.constraint_stride = constraints.ctypes.data, constraints.shape[1]

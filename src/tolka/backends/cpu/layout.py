@@ -4,7 +4,11 @@ Activations live in one float32 scratch array. A buffer at `offset` with a `stri
 starts at scratch[offset * rows], so one program serves any number of rows. Strides are multiples of `PANEL`, and the
 columns past a tensor's width hold zeros. A quantised row is its bytes, then its scale.
 
-A cache is [heads][cells][key, value][padded head width] for each site, starting at cache[offset * cells].
+A sparse row is its scale, a quarter of its number of entries, their inputs as int32, then their bytes.
+
+Each source has a cache of its own: for each site and head, the keys and then the values, in `multiply_strip`'s panels.
+A site's part starts at cache[offset * length], with the length rounded up to whole vectors. Each target token has a
+cell: for each site, [key, value][heads][padded head width], stored by `store_pair` and starting at cell[offset].
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -13,10 +17,11 @@ import numpy as np
 
 from tolka.backends.cpu.simd.processor import LANES, PANEL
 from tolka.config.decoding import MAX_BEAM
+from tolka.jit import kernel
 
 Record: TypeAlias = Any  # An element of a structured array, as Numba sees it.
 
-EMBED, NORM, QUANTISE, LINEAR, REMEMBER, ATTEND, SURVEY, CHOOSE = range(8)
+EMBED, NORM, QUANTISE, LINEAR, THIN, SPARSE, REMEMBER, ATTEND, SURVEY, CHOOSE = range(10)
 ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2, "gelu_tanh": 3, "swish": 4}
 _, RELU, GELU, GELU_TANH, SWISH = ACTIVATIONS.values()
 ABSENT = -1
@@ -24,7 +29,9 @@ ABSENT = -1
 CACHE_LINE = 64
 HEAD_MULTIPLE = 2 * LANES
 MAX_TEAM = 8  # Threads on one batch. With more, they would mostly wait for each other.
+VOCABULARY_PARTS = 24  # Threads take whole parts, so their number cannot change the order of a sum.
 SHORTLIST = MAX_BEAM + 16  # Room for one thread's candidates for one row.
+TALLY = 2 * (LANES + SHORTLIST)  # Values that one thread keeps for one row of the output layer.
 
 
 class Precision(NamedTuple):
@@ -69,16 +76,16 @@ FRAME = np.dtype(
         (name, np.int64)
         for name in (
             *("max_length", "scratch", "local", "local_stride"),  # `local` is scratch for each thread.
-            *("source_cache", "source_capacity", "target_cache", "target_capacity"),
             *("board", "team", "rows", "groups", "count"),
-            *("tokens", "positions", "offsets", "slots", "cells"),
-            *("source_cells", "source_lengths", "ancestry"),
+            *("tokens", "positions", "offsets", "slots"),
+            *("sources", "cells", "ancestry"),  # [slots][cache's address, length]; each cell's address; see `Ledger`.
             *("banned", "constraints", "constraint_stride", "best_scores", "best_tokens"),
         )
     ]
 )
 
 
+@kernel
 def round_up(count: int, multiple: int = PANEL) -> int:
     return -(-count // multiple) * multiple
 

@@ -1,6 +1,7 @@
 """Parameters in the layouts that the kernels read, all in one block of memory that a cache can hold."""
 
 import contextlib
+import functools
 import math
 import mmap
 from collections.abc import Callable, Hashable, Sequence
@@ -11,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from tolka.backends.cpu.layout import CACHE_LINE, Precision, aligned_zeros, round_up
-from tolka.backends.cpu.simd.processor import ACTIVATION_OFFSET, PANEL, PATH
+from tolka.backends.cpu.simd.processor import ACTIVATION_OFFSET, LANES, PANEL, PATH, SPARSE_PANEL
 from tolka.cache import cache_entry, fill_entry
 from tolka.jit import source_digest
 from tolka.model.parts import Floats, LearnedPositions, Linear, Parameter, ScoreBias, Weights
@@ -43,25 +44,28 @@ class Packer:
     """Gives each parameter an offset on first use, never 0. No weight is read until `finish`."""
 
     def __init__(self, weights: Weights, precision: Precision) -> None:
-        self._weights, self._precision = weights, precision
+        self._weights, self.precision = weights, precision
         self.quantised = precision.weight.dtype == np.int8
         self._size = CACHE_LINE
         self._places: dict[Hashable, list[_Place]] = {}
         self._fillers: dict[Hashable, Callable[..., None]] = {}
         self._recipe: list[str] = []  # What the block depends on, besides the weights.
 
-    def linear(self, layer: Linear) -> PackedLinear:
-        outputs, inputs = map(round_up, layer.weight.shape)
-        panels = (outputs // PANEL, inputs * self._precision.weight.itemsize // 4, PANEL)
-        arrays = [(panels, np.int32), ((outputs,), np.int32), *[((outputs,), np.float32)] * 2, ((inputs,), np.float32)]
-        return PackedLinear(*self._reserve(layer, arrays, lambda *views: self._fill_linear(layer, *views)))
+    def linear(self, layer: Linear, sparse: bool = False) -> PackedLinear:
+        """In panels for `multiply_tile`, or for `multiply_sparse`."""
+        columns = SPARSE_PANEL if sparse else PANEL
+        outputs, inputs = round_up(layer.weight.shape[0], columns), round_up(layer.weight.shape[1])
+        panels = (outputs // columns, inputs * columns), self.precision.weight.dtype.type
+        arrays = [panels, ((outputs,), np.int32), *[((outputs,), np.float32)] * 2, ((inputs,), np.float32)]
+        fill = functools.partial(self._fill_linear, layer, _sparse_panels if sparse else _dense_panels)
+        return PackedLinear(*self._reserve((layer, sparse), arrays, fill))
 
     def vector(self, parameter: Parameter | None, width: int) -> int:
         """Zeros for a parameter that the model lacks."""
         return self._table((parameter, width), (width,), lambda: self._weights[parameter.name] if parameter else 0)
 
     def embedding(self, table: Parameter) -> int:
-        dtype = ml_dtypes.bfloat16 if self._precision.stored.dtype == np.uint16 else np.float32
+        dtype = ml_dtypes.bfloat16 if self.precision.stored.dtype == np.uint16 else np.float32
         return self._table(table, table.shape, lambda: self._weights[table.name], dtype)
 
     def positions(self, added: Floats | LearnedPositions) -> int:
@@ -72,17 +76,23 @@ class Packer:
             )
         return self._table((added.shape, added[-1].tobytes()), added.shape, lambda: added)
 
-    def score_bias(self, bias: ScoreBias) -> int:
-        """[heads][2 * max_length], so that a query's biases are consecutive."""
-        buckets, heads = np.append(bias.buckets, 0), bias.table.shape[1]
-        key = (bias.table, buckets.tobytes())
-        return self._table(key, (heads * len(buckets),), lambda: self._weights[bias.table.name][buckets].T.ravel())
+    def score_bias(self, bias: ScoreBias, causal: bool) -> int:
+        """A query's biases are consecutive: [heads][2 * max_length], or if causal [distance][padded heads]."""
+        heads = bias.table.shape[1]
+        buckets = bias.buckets[len(bias.buckets) // 2 :: -1] if causal else np.append(bias.buckets, 0)
+        spare = -heads % LANES if causal else 0
+
+        def values() -> Floats:
+            table = np.pad(self._weights[bias.table.name][buckets], ((0, 0), (0, spare)))
+            return (table if causal else table.T).ravel()
+
+        return self._table((bias.table, buckets.tobytes()), ((heads + spare) * len(buckets),), values)
 
     def finish(self, identity: str | None) -> np.ndarray:
         """The block. Weights with an `identity` are packed once, and mapped from the cache after that."""
         if identity is None or self._size < _WORTH_CACHING:
             return self._filled()
-        entry = cache_entry(repr([identity, PATH, self._precision, self._recipe, source_digest(Path(__file__).parent)]))
+        entry = cache_entry(repr([identity, PATH, self.precision, self._recipe, source_digest(Path(__file__).parent)]))
         with contextlib.suppress(OSError, ValueError), entry.open("rb") as file:
             return np.frombuffer(mmap.mmap(file.fileno(), self._size + CACHE_LINE, access=mmap.ACCESS_READ), np.uint8)
         block = self._filled()
@@ -116,7 +126,14 @@ class Packer:
         return [place.offset for place in self._places[key]]
 
     def _fill_linear(
-        self, layer: Linear, panels: np.ndarray, starts: np.ndarray, scales: Floats, bias: Floats, factors: Floats
+        self,
+        layer: Linear,
+        arrange: Callable[[np.ndarray], np.ndarray],
+        panels: np.ndarray,
+        starts: np.ndarray,
+        scales: Floats,
+        bias: Floats,
+        factors: Floats,
     ) -> None:
         matrix = self._weights[layer.weight.name]
         outputs, inputs = matrix.shape
@@ -137,5 +154,14 @@ class Packer:
                 block = np.rint(block / steps[:, None])
                 scales[rows] *= steps
                 starts[rows] = -ACTIVATION_OFFSET * block.sum(axis=1).astype(np.int32)
-            lanes = block.astype(self._precision.weight.dtype).view(np.int32).reshape(-1, PANEL, panels.shape[1])
-            panels[top // PANEL : top // PANEL + len(lanes)] = lanes.transpose(0, 2, 1)
+            arranged = arrange(block.astype(self.precision.weight.dtype))
+            panels.reshape(-1)[top * len(factors) :][: arranged.size] = arranged.ravel()
+
+
+def _dense_panels(rows: np.ndarray) -> np.ndarray:
+    lanes = rows.view(np.int32)
+    return np.ascontiguousarray(lanes.reshape(-1, PANEL, lanes.shape[1]).transpose(0, 2, 1)).view(rows.dtype)
+
+
+def _sparse_panels(rows: np.ndarray) -> np.ndarray:
+    return rows.reshape(-1, SPARSE_PANEL // (4 * LANES), 4, LANES // 4, 4, rows.shape[1]).transpose(0, 5, 1, 3, 2, 4)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tolka.backends.cpu.layout import Precision, round_up
 from tolka.backends.cpu.packing import Packer
 from tolka.backends.cpu.recorder import Recorder
-from tolka.backends.cpu.simd.processor import PANEL, TILE_ROWS
+from tolka.backends.cpu.simd.processor import LANES, PANEL, TILE_ROWS
 from tolka.model.parts import Weights
 from tolka.model.transformer import Transformer
 
@@ -30,9 +30,14 @@ class Program:
         self.instructions = recorder.finish(self._packed.ctypes.data)
         self.encode, self.step = self._pass(0, encoded), self._pass(encoded, stepped)
         self.logits = self._pass(stepped, len(recorder))
-        self.source_planes, self.target_planes = recorder.source_planes, recorder.target_planes
-        attention = 2 * int(self.instructions["head_stride"].max()) + model.config.max_length
-        self.local_stride = round_up(max(TILE_ROWS * PANEL, attention) + PANEL, 64)
+        self.source_width, self.target_width = recorder.cache_widths["source"], recorder.cache_widths["target"]
+        self.local_stride = self._local_size()
+
+    def _local_size(self) -> int:
+        """Scratch for one thread: enough for a product's tile, and for either kind of attention."""
+        heads = round_up(int(self.instructions["heads"].max()), LANES)
+        stride, keys = int(self.instructions["head_stride"].max()), round_up(self.config.max_length)
+        return round_up(TILE_ROWS * PANEL + max(heads, 2 * TILE_ROWS) * (1 + stride + keys), 64)
 
     def _pass(self, first: int, last: int) -> Pass:
         instructions = self.instructions[first:last]

@@ -9,12 +9,14 @@ from tolka.backends.cpu import layout
 from tolka.backends.cpu.interpreter import WORTH_SHARING
 from tolka.backends.cpu.layout import round_up
 from tolka.backends.cpu.packing import Packer
-from tolka.backends.cpu.simd.processor import PANEL
+from tolka.backends.cpu.simd.processor import PANEL, SPARSE_PANEL
 from tolka.config.model import Activation
 from tolka.model.parts import Embedding, Linear, Norm, Site
 
 _ELEMENTWISE_COST = 8  # One value of a norm or the like, in multiplications of a matrix product.
 _ATTENTION_COST = 200  # One feature of a query, at the length of a typical sentence.
+_SPARSE_FROM = 1024  # Inputs. Narrower ReLU layers have too few zeros to repay listing the rest.
+_SPARSE_GAIN = 4
 
 
 @dataclass(eq=False)
@@ -30,6 +32,7 @@ class View:
     buffer: Buffer
     width: int
     column: int = 0
+    rectified: bool = False  # Straight from a ReLU.
 
 
 class Recorder:
@@ -38,8 +41,7 @@ class Recorder:
     def __init__(self, packer: Packer) -> None:
         self._packer = packer
         self._instructions: list[dict[str, float | Buffer]] = []
-        self.source_planes: list[int] = []  # Values in a cell, for each head's part of each cache.
-        self.target_planes: list[int] = []
+        self.cache_widths = {"source": 0, "target": 0}  # Values for each token.
         self._caches: dict[Hashable, int] = {}
 
     def __len__(self) -> int:
@@ -64,8 +66,10 @@ class Recorder:
         residual: View | None = None,
     ) -> View:
         outputs, inputs = layer.weight.shape
+        if x.rectified and self._packer.quantised and inputs >= _SPARSE_FROM and residual and not (activation or gate):
+            return self._sparse_linear(layer, x, residual)
         x, product = self._product(layer, x)
-        return self._record(
+        y = self._record(
             layout.LINEAR,
             x,
             outputs,
@@ -75,6 +79,7 @@ class Recorder:
             residual=residual.buffer if residual else layout.ABSENT,
             **product,
         )
+        return replace(y, rectified=activation == "relu" and not (gate or residual))
 
     def norm(self, layer: Norm, x: View) -> View:
         gain, bias = (self._packer.vector(parameter, x.width) for parameter in (layer.gain, layer.bias))
@@ -87,13 +92,13 @@ class Recorder:
         return replace(x, width=features), replace(x, width=x.width - features, column=x.column + features)
 
     def remember(self, site: Site, keys_values: View, batch: None) -> int:
-        planes = self.target_planes if site.kind == "causal" else self.source_planes
+        side = "target" if site.kind == "causal" else "source"
         # An encoder layer's keys are of no use after it, so those layers share a cache.
         owner = (site.heads, site.head_width) if site.kind == "encoder" else site.name
-        fields = _head_fields(site)
+        fields = self._head_fields(site)
         if owner not in self._caches:
-            self._caches[owner] = sum(planes)
-            planes += [2 * fields["head_stride"]] * site.heads
+            self._caches[owner] = self.cache_widths[side]
+            self.cache_widths[side] += 2 * site.heads * fields["head_stride"]
         self._record(layout.REMEMBER, keys_values, 0, cache=self._caches[owner], **fields)
         return self._caches[owner]
 
@@ -105,16 +110,16 @@ class Recorder:
             cost=_ATTENTION_COST * site.width,
             cache=memory,
             factor=site.scale,
-            bias=self._packer.score_bias(site.bias) if site.bias else 0,
-            **_head_fields(site),
+            bias=self._packer.score_bias(site.bias, site.kind == "causal") if site.bias else 0,
+            **self._head_fields(site),
         )
 
     def choose_tokens(self, output: Linear, x: View) -> None:
         """The output layer, as far as the frame's best tokens and their log-probabilities."""
         x, product = self._product(output, x)
-        summary_width = 2 * (product["panels"] + layout.MAX_TEAM * layout.SHORTLIST)
+        summary_width = 2 * layout.VOCABULARY_PARTS + layout.MAX_TEAM * layout.TALLY
         summary = self._record(layout.SURVEY, x, summary_width, cost=WORTH_SHARING, **product)  # A list from each.
-        self._record(layout.CHOOSE, summary, 0, panels=product["panels"])
+        self._record(layout.CHOOSE, summary, 0)
 
     def finish(self, base: int) -> np.ndarray:
         """The instructions, for weights packed at `base`. A buffer takes the lowest scratch free in its life."""
@@ -140,6 +145,27 @@ class Recorder:
             program[name][program[name] != 0] += base
         return program
 
+    def _sparse_linear(self, layer: Linear, x: View, residual: View) -> View:
+        outputs, inputs = layer.weight.shape
+        packed, depth = self._packer.linear(layer, sparse=True), x.buffer.stride // 4
+        return self._record(
+            layout.SPARSE,
+            self._record(layout.THIN, x, 2 + 5 * depth, weight=packed.factors),
+            outputs,
+            cost=outputs * inputs // _SPARSE_GAIN,
+            residual=residual.buffer,
+            weight=packed.weight,
+            scales=packed.scales,
+            bias=packed.bias,
+            depth=depth,
+            panels=round_up(outputs, SPARSE_PANEL) // SPARSE_PANEL,
+        )
+
+    def _head_fields(self, site: Site) -> dict[str, int]:
+        stride = round_up(site.head_width, layout.HEAD_MULTIPLE)
+        sizes = {"heads": site.heads, "width": site.head_width, "head_stride": stride}
+        return {**sizes, "depth": stride * self._packer.precision.stored.itemsize // 4, "causal": site.kind == "causal"}
+
     def _product(self, layer: Linear, x: View) -> tuple[View, dict[str, int]]:
         """The input as the product needs it, and the instruction's fields that describe the product."""
         depth, quantised = x.buffer.stride, self._packer.quantised
@@ -158,11 +184,6 @@ class Recorder:
         )
         self._instructions.append({**common, **inputs, "y": y.buffer, "y_stride": y.buffer.stride, **fields})
         return y
-
-
-def _head_fields(site: Site) -> dict[str, int]:
-    stride = round_up(site.head_width, layout.HEAD_MULTIPLE)
-    return {"heads": site.heads, "width": site.head_width, "head_stride": stride, "causal": site.kind == "causal"}
 
 
 def _first_gap(live: list[Buffer], size: int) -> int:

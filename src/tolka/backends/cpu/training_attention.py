@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tolka.backends.cpu.kernels.common import share
-from tolka.backends.cpu.kernels.query import exponentiate, mix, score
+from tolka.backends.cpu.kernels.common import exponentiate, share
+from tolka.backends.cpu.kernels.query import mix, score
 from tolka.backends.cpu.layout import Record
 from tolka.backends.cpu.simd.pointers import Pointer, pointer
 from tolka.backends.cpu.simd.processor import LANES
@@ -76,7 +76,7 @@ def _one_head(
     for row in range(rows):
         seen = row + 1 if problem.causal else keys
         score(q + row * width, k, order, width, seen, width, weights)
-        scale = one / exponentiate(weights, seen)
+        scale = one / exponentiate(weights, seen, weights)
         if not problem.query_gradient:
             mix(weights, v, order, width, seen, width, scale, pointer(problem.mixed, element) + place + row * inner)
             continue

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tolka.backends.ledger import Ledger, pack
+from tolka.backends.ledger import CellPool, Ledger, grown, pack
 from tolka.backends.torch.batch import Grid, PackedBatch
 from tolka.backends.torch.operations import KeysValues, TorchOperations
 from tolka.model.parts import Floats, Integers, Site, Weights
@@ -38,12 +38,12 @@ class TorchEngine:
 class TorchDecoder:
     def __init__(self, model: Transformer, weights: Mapping[str, Tensor]) -> None:
         self._model = model
-        self._ledger = Ledger(model.config.max_length)
-        self._ops = _CachingOperations(weights, self._ledger)
+        self._ledger, self._sources = Ledger(model.config.max_length), _SourceCells(model.config.max_length)
+        self._ops = _CachingOperations(weights, self._ledger, self._sources)
 
     def start(self, slots: Sequence[int], sources: Sequence[Sequence[int]]) -> None:
         rows = pack(sources, slots)
-        self._ops.rows, self._ops.cells = rows, self._ledger.start(rows)
+        self._ops.rows, self._ops.cells = rows, self._sources.start(rows)
         self._model.encode(self._ops, PackedBatch.build(rows.tokens, rows.offsets))
 
     def logits(self, rows: Rows, parents: Integers) -> Floats:
@@ -58,6 +58,25 @@ class TorchDecoder:
 
     def release(self, slots: Sequence[int]) -> None:
         self._ledger.release(slots)
+        for slot in slots:
+            self._sources.pool.release(slot)
+
+
+class _SourceCells:
+    def __init__(self, max_length: int) -> None:
+        self.pool = CellPool()
+        self.cells = np.zeros((0, max_length), np.int32)  # [slots, position]
+        self.lengths = np.zeros(0, np.int64)  # [slots]
+
+    def start(self, rows: Rows) -> Integers:
+        """Give cells to the tokens of new sources."""
+        slots = int(rows.slots.max()) + 1
+        if slots > len(self.lengths):
+            self.cells, self.lengths = grown(self.cells, slots), grown(self.lengths, slots)
+        cells, lengths = self.pool.take(len(rows.tokens)), np.diff(rows.offsets)
+        owners = np.repeat(rows.slots, lengths)
+        self.pool.owners[cells], self.cells[owners, rows.positions], self.lengths[rows.slots] = owners, cells, lengths
+        return cells
 
 
 class _CachingOperations(TorchOperations):
@@ -66,15 +85,15 @@ class _CachingOperations(TorchOperations):
     rows: Rows  # Of the pass in progress,
     cells: Integers  # and the cell of each.
 
-    def __init__(self, weights: Mapping[str, Tensor], ledger: Ledger) -> None:
+    def __init__(self, weights: Mapping[str, Tensor], ledger: Ledger, sources: _SourceCells) -> None:
         super().__init__(weights)
-        self._ledger = ledger
+        self._ledger, self._sources = ledger, sources
         self._caches: dict[str, Tensor] = {}  # By site: [cells, 2 * heads * head_width].
 
     def remember(self, site: Site, keys_values: Tensor, batch: PackedBatch) -> KeysValues:
         if site.kind == "encoder":
             return super().remember(site, keys_values, batch)
-        capacity = (self._ledger.target_pool if site.kind == "causal" else self._ledger.source_pool).capacity
+        capacity = (self._ledger if site.kind == "causal" else self._sources).pool.capacity
         cache = self._caches.get(site.name, keys_values[:0])
         if len(cache) < capacity:
             cache = self._caches[site.name] = torch.nn.functional.pad(cache, (0, 0, 0, capacity - len(cache)))
@@ -87,8 +106,8 @@ class _CachingOperations(TorchOperations):
             lengths = self.rows.positions + 1
             cells = self._ledger.ancestry[: len(lengths), : lengths.max()]
         else:
-            lengths = self._ledger.source_lengths[self.rows.slots]
-            cells = self._ledger.source_cells[self.rows.slots, : lengths.max()]
+            lengths = self._sources.lengths[self.rows.slots]
+            cells = self._sources.cells[self.rows.slots, : lengths.max()]
         real = np.arange(cells.shape[1]) < lengths[:, None]
         return KeysValues(self._caches[site.name], Grid(torch.from_numpy(cells * real), torch.from_numpy(real)))
 

@@ -4,7 +4,20 @@ import numpy as np
 
 from tolka.backends.cpu.layout import Record
 from tolka.backends.cpu.simd.pointers import Pointer, pointer
-from tolka.backends.cpu.simd.vectors import ROUNDING, Vector, maximum, multiply_add, times_power_of_two
+from tolka.backends.cpu.simd.processor import LANES
+from tolka.backends.cpu.simd.vectors import (
+    ROUNDING,
+    Vector,
+    highest,
+    keep_first,
+    load,
+    maximum,
+    multiply_add,
+    splat,
+    store,
+    times_power_of_two,
+    total,
+)
 from tolka.jit import kernel
 
 _LOG2_E, _LN2_HIGH, _LN2_LOW = 1.4426950408889634, 0.693359375, -2.12194440e-4
@@ -38,3 +51,34 @@ def exp(x: Vector) -> Vector:
     series = multiply_add(multiply_add(multiply_add(rest, 1 / 720, 1 / 120), rest, 1 / 24), rest, 1 / 6)
     series = multiply_add(multiply_add(multiply_add(series, rest, 0.5), rest, 1.0), rest, 1.0)
     return times_power_of_two(series, rounded)
+
+
+@kernel
+def exponentiate(scores: Pointer, keys: int, weights: Pointer) -> np.float32:
+    """Write exp(score - highest) to `weights`, which may be where the scores are, and return the total."""
+    tops, sums = splat(-np.inf), splat(0.0)
+    for key in range(0, keys, LANES):
+        tops = maximum(tops, keep_first(load(scores + key), keys - key, -np.inf))
+    top = highest(tops)
+    for key in range(0, keys, LANES):
+        weight = keep_first(exp(load(scores + key) - top), keys - key, 0.0)
+        store(weights + key, weight)
+        sums = sums + weight
+    return np.float32(total(sums))
+
+
+@kernel
+def pad_head(source: Pointer, factor: float, width: int, stride: int, destination: Pointer) -> None:
+    """`width` values times `factor`, then zeros up to `stride`."""
+    for column in range(0, stride, LANES):
+        store(destination + column, keep_first(load(source + column) * factor, width - column, 0.0))
+
+
+@kernel
+def copy_scaled(source: Pointer, factor: np.float32, count: int, destination: Pointer) -> None:
+    """Exactly `count` values: what follows them is another head's, which another thread may be writing."""
+    whole = count - count % LANES
+    for column in range(0, whole, LANES):
+        store(destination + column, load(source + column) * factor)
+    for column in range(whole, count):
+        destination[column] = source[column] * factor

@@ -19,11 +19,14 @@ def linear(op: Record, frame: Record, precision: Precision, task: int, tasks: in
     y, gate, residual = buffer(frame, op.y), buffer(frame, op.gate), buffer(frame, op.residual)
     first, last = share(op.panels, task, tasks)
     for panel in range(first, last):
+        scales, bias = column_terms(op, panel * PANEL)
         for top in range(0, rows, TILE_ROWS):
             for row in range(product_tile(op, frame, precision, panel, top, tile)):
-                place = (top + row) * stride + panel * PANEL
+                place, scale = (top + row) * stride + panel * PANEL, row_scale(op, frame, top + row)
                 for column in range(0, PANEL, LANES):
-                    value = load(tile + row * PANEL + column)
+                    value = multiply_add(
+                        load(tile + row * PANEL + column) * scale, load(scales + column), load(bias + column)
+                    )
                     if activation:
                         value = maximum(value, 0.0) if activation == RELU else value * smooth_step(value, activation)
                     if has_gate:
@@ -33,7 +36,7 @@ def linear(op: Record, frame: Record, precision: Precision, task: int, tasks: in
 
 @kernel
 def product_tile(op: Record, frame: Record, precision: Precision, panel: int, top: int, tile: Pointer) -> int:
-    """Write x W^T + b, for one panel and the rows from `top`, to tile[row][PANEL]. Returns the number of rows."""
+    """Write the unscaled sums of one panel and the rows from `top` to tile[row][PANEL]. Returns the number of rows."""
     rows: int = min(TILE_ROWS, frame.rows - top)
     stride, depth, lanes = op.x_stride, op.depth, op.depth * PANEL
     x = buffer(frame, op.x) + top * stride
@@ -41,10 +44,15 @@ def product_tile(op: Record, frame: Record, precision: Precision, panel: int, to
     upcoming = weights + lanes + min(top // TILE_ROWS, 3) * (lanes // 4)  # Four tiles fetch the next panel.
     starts = pointer(op.starts, np.float32) + panel * PANEL
     multiply_tile(rows, x, stride, pointer(weights, precision.weight), depth, starts, tile, upcoming)
-    scales, bias = pointer(op.scales, np.float32) + panel * PANEL, pointer(op.bias, np.float32) + panel * PANEL
-    for row in range(rows):
-        row_scale = x[row * stride + depth] if op.quantised else np.float32(1)
-        for column in range(0, PANEL, LANES):
-            place = tile + row * PANEL + column
-            store(place, multiply_add(load(place) * row_scale, load(scales + column), load(bias + column)))
     return rows
+
+
+@kernel
+def row_scale(op: Record, frame: Record, row: int) -> np.float32:
+    return buffer(frame, op.x)[row * op.x_stride + op.depth] if op.quantised else np.float32(1)
+
+
+@kernel
+def column_terms(op: Record, column: int) -> tuple[Pointer, Pointer]:
+    """The scales and the bias from this column on. An output is sum * row's scale * column's scale + bias."""
+    return pointer(op.scales, np.float32) + column, pointer(op.bias, np.float32) + column

@@ -1,62 +1,95 @@
 """The output layer, fused with log-softmax and the choice of the best tokens, so that logits never reach memory.
 
-`survey` leaves in each row of its buffer: every panel's highest logit, every panel's sum of exp(logit - highest),
-and each thread's shortlist as scores, then tokens. `choose` combines them, in an order that no thread count changes.
+`survey` leaves in each row of its buffer: a base for each part of the vocabulary, each part's sum of exp(logit - base),
+and each thread's tally. A tally is the running sums and the base of the part in hand, then a shortlist as scores and
+tokens. `choose` combines them, in an order that no thread count changes.
 """
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tolka.backends.cpu.kernels.common import buffer, exp, local, share
-from tolka.backends.cpu.kernels.linear import product_tile
-from tolka.backends.cpu.layout import SHORTLIST, Precision, Record
+from tolka.backends.cpu.kernels.linear import column_terms, product_tile, row_scale
+from tolka.backends.cpu.layout import SHORTLIST, TALLY, VOCABULARY_PARTS, Precision, Record
 from tolka.backends.cpu.simd.pointers import Pointer, pointer
 from tolka.backends.cpu.simd.processor import LANES, PANEL, TILE_ROWS
-from tolka.backends.cpu.simd.vectors import highest, keep_first, lanes_above, load, maximum, splat, store, total
+from tolka.backends.cpu.simd.vectors import (
+    highest,
+    keep_first,
+    lanes_above,
+    load,
+    maximum,
+    multiply_add,
+    splat,
+    store,
+    total,
+)
 from tolka.jit import kernel
 from tolka.search.decoder import FREE
+
+_HEADROOM = np.float32(30)  # How far a logit may rise above the base before the base has to follow.
 
 
 @kernel
 def survey(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
-    tile, rows, count, panels = local(frame, task), frame.rows, frame.count, op.panels
-    y, stride = buffer(frame, op.y), op.y_stride
+    rows, y, stride = frame.rows, buffer(frame, op.y), op.y_stride
     for row in range(rows):
-        _clear(_shortlist(y + row * stride, panels, task), count)
-    first, last = share(panels, task, tasks)
-    for panel in range(first, last):
-        for top in range(0, rows, TILE_ROWS):
-            for row in range(product_tile(op, frame, precision, panel, top, tile)):
-                logits, summary = tile + row * PANEL, y + (top + row) * stride
-                tops, sums = load(logits), splat(0.0)
-                for column in range(LANES, PANEL, LANES):
-                    tops = maximum(tops, load(logits + column))
-                best = highest(tops)
-                for column in range(0, PANEL, LANES):
-                    sums = sums + exp(load(logits + column) - best)
-                summary[panel], summary[panels + panel] = best, total(sums)
-                shortlist = _shortlist(summary, panels, task)
-                if best > shortlist[count - 1]:
-                    _offer(frame, top + row, logits, panel * PANEL, shortlist)
+        _clear(_shortlist(y + row * stride, task), frame.count)
+    first, last = share(VOCABULARY_PARTS, task, tasks)
+    for part in range(first, last):
+        for row in range(rows):
+            tally = _tally(y + row * stride, task)
+            store(tally, splat(0.0))
+            tally[LANES] = -np.inf
+        first_panel, last_panel = share(op.panels, part, VOCABULARY_PARTS)
+        for panel in range(first_panel, last_panel):
+            _survey_panel(op, frame, precision, task, panel)
+        for row in range(rows):
+            summary = y + row * stride
+            tally = _tally(summary, task)
+            summary[part], summary[VOCABULARY_PARTS + part] = tally[LANES], total(load(tally))
+
+
+@kernel
+def _survey_panel(op: Record, frame: Record, precision: Precision, task: int, panel: int) -> None:
+    tile, count, y, stride = local(frame, task), frame.count, buffer(frame, op.y), op.y_stride
+    scales, bias = column_terms(op, panel * PANEL)
+    for top in range(0, frame.rows, TILE_ROWS):
+        for row in range(product_tile(op, frame, precision, panel, top, tile)):
+            logits, summary = tile + row * PANEL, y + (top + row) * stride
+            tally, shortlist, scale = _tally(summary, task), _shortlist(summary, task), row_scale(op, frame, top + row)
+            tops, sums, base = splat(-np.inf), load(tally), tally[LANES]
+            for column in range(0, PANEL, LANES):
+                values = multiply_add(load(logits + column) * scale, load(scales + column), load(bias + column))
+                store(logits + column, values)
+                tops = maximum(tops, values)
+            if lanes_above(tops, base + _HEADROOM):
+                sums, base = sums * exp(splat(base - highest(tops))), highest(tops)
+                tally[LANES] = base
+            for column in range(0, PANEL, LANES):
+                sums = sums + exp(load(logits + column) - base)
+            store(tally, sums)
+            if lanes_above(tops, shortlist[count - 1]):
+                _offer(frame, top + row, logits, panel * PANEL, shortlist)
 
 
 @kernel
 def choose(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
-    count, panels = frame.count, op.panels
+    count, parts = frame.count, VOCABULARY_PARTS
     first, last = share(frame.rows, task, tasks)
     for row in range(first, last):
         summary = buffer(frame, op.x) + row * op.x_stride
         tops, sums = splat(-np.inf), splat(0.0)
-        for panel in range(0, panels, LANES):
-            tops = maximum(tops, keep_first(load(summary + panel), panels - panel, -np.inf))
+        for part in range(0, parts, LANES):
+            tops = maximum(tops, keep_first(load(summary + part), parts - part, -np.inf))
         best = highest(tops)
-        for panel in range(0, panels, LANES):
-            masses = exp(load(summary + panel) - best) * load(summary + panels + panel)
-            sums = sums + keep_first(masses, panels - panel, 0.0)
+        for part in range(0, parts, LANES):
+            masses = exp(load(summary + part) - best) * load(summary + parts + part)
+            sums = sums + keep_first(masses, parts - part, 0.0)
         log_total = np.log(total(sums))
-        merged = _shortlist(summary, panels, 0)
+        merged = _shortlist(summary, 0)
         for member in range(1, frame.team):
-            other = _shortlist(summary, panels, member)
+            other = _shortlist(summary, member)
             for rank in range(count):
                 if other[rank] > merged[count - 1]:
                     _insert(merged, count, other[rank], _tokens(other)[rank])
@@ -87,8 +120,13 @@ def _offer(frame: Record, row: int, logits: Pointer, first_token: int, shortlist
 
 
 @kernel
-def _shortlist(summary: Pointer, panels: int, member: int) -> Pointer:
-    return summary + 2 * (panels + member * SHORTLIST)
+def _tally(summary: Pointer, member: int) -> Pointer:
+    return summary + 2 * VOCABULARY_PARTS + member * TALLY
+
+
+@kernel
+def _shortlist(summary: Pointer, member: int) -> Pointer:
+    return _tally(summary, member) + 2 * LANES
 
 
 @kernel

@@ -1,23 +1,18 @@
-"""The three steps of attention for one query and one head.
+"""The two products of attention for one query and one head, as training needs them.
 
 Key or value i is the `width` numbers at base + cells[i] * pitch. `width` is a multiple of `HEAD_MULTIPLE`.
 """
 
 import numpy as np
 
-from tolka.backends.cpu.kernels.common import exp
 from tolka.backends.cpu.simd.pointers import Pointer
 from tolka.backends.cpu.simd.processor import LANES
 from tolka.backends.cpu.simd.vectors import (
-    highest,
-    keep_first,
     load,
-    maximum,
     multiply_add,
     splat,
     store,
     store_totals,
-    total,
 )
 from tolka.jit import kernel
 
@@ -34,20 +29,6 @@ def score(query: Pointer, cache: Pointer, cells: Pointer, pitch: int, keys: int,
             sum_a, sum_b = multiply_add(part, load(a + column), sum_a), multiply_add(part, load(b + column), sum_b)
             sum_c, sum_d = multiply_add(part, load(c + column), sum_c), multiply_add(part, load(d + column), sum_d)
         store_totals(scores + key, sum_a, sum_b, sum_c, sum_d)
-
-
-@kernel
-def exponentiate(scores: Pointer, keys: int) -> np.float32:
-    """Replace the scores by exp(score - highest), and return their total."""
-    tops, sums = splat(-np.inf), splat(0.0)
-    for key in range(0, keys, LANES):
-        tops = maximum(tops, keep_first(load(scores + key), keys - key, -np.inf))
-    top = highest(tops)
-    for key in range(0, keys, LANES):
-        weights = keep_first(exp(load(scores + key) - top), keys - key, 0.0)
-        store(scores + key, weights)
-        sums = sums + weights
-    return np.float32(total(sums))
 
 
 @kernel

@@ -4,7 +4,7 @@ import numpy as np
 
 from tolka.backends.cpu.kernels.common import buffer, share
 from tolka.backends.cpu.layout import Precision, Record
-from tolka.backends.cpu.simd.pointers import pointer
+from tolka.backends.cpu.simd.pointers import Pointer, pointer
 from tolka.backends.cpu.simd.processor import LANES
 from tolka.backends.cpu.simd.vectors import absolute, highest, load, maximum, multiply_add, splat, store, total
 from tolka.jit import kernel
@@ -54,12 +54,18 @@ def quantise(op: Record, frame: Record, precision: Precision, task: int, tasks: 
     first, last = share(frame.rows, task, tasks)
     for row in range(first, last):
         x, y = buffer(frame, op.x) + row * stride, buffer(frame, op.y) + row * op.y_stride
-        even = odd = splat(1e-30)
-        for column in range(0, stride, 2 * LANES):
-            even = maximum(even, absolute(load(x + column) * load(factors + column)))
-            odd = maximum(odd, absolute(load(x + column + LANES) * load(factors + column + LANES)))
-        largest = highest(maximum(even, odd))
+        largest = largest_product(x, factors, stride)
         scale = np.float32(127) / largest
         for column in range(0, stride, LANES):
             store(pointer(y, np.int8) + column, load(x + column) * load(factors + column) * scale)
         y[stride // 4] = largest / np.float32(127)
+
+
+@kernel
+def largest_product(x: Pointer, factors: Pointer, count: int) -> np.float32:
+    """In magnitude; never 0."""
+    even = odd = splat(1e-30)
+    for column in range(0, count, 2 * LANES):
+        even = maximum(even, absolute(load(x + column) * load(factors + column)))
+        odd = maximum(odd, absolute(load(x + column + LANES) * load(factors + column + LANES)))
+    return np.float32(highest(maximum(even, odd)))

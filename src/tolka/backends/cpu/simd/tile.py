@@ -1,95 +1,147 @@
 """The inner loop of every matrix product: up to `TILE_ROWS` rows by `PANEL` columns, held in registers.
 
-A panel of weights is laid out as [inputs / n][PANEL][n], where n values fill a 32-bit lane: 4 in INT8, 1 in float32.
-Each turn of the loop spreads one lane of each row across a vector and multiplies it with one line of the panel.
-Integer sums are exact on every path.
+A panel is laid out as [inputs / n][columns][n], where n values fill a 32-bit lane: 4 in INT8, 2 in bfloat16 and 1 in
+float32. Each turn of the loop spreads one lane of each row across a vector and multiplies it with a line of the panel.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tolka.backends.cpu.simd.pointers import F32, I8, I16, I32, I64, Definition, call, emit_prefetch
-from tolka.backends.cpu.simd.processor import LANES, PANEL, PATH, TILE_ROWS, TILE_VECTORS
-from tolka.backends.cpu.simd.vectors import FLOATS, INTEGERS, broadcast, emit_multiply_add, read, write
+from tolka.backends.cpu.simd.dots import BYTES, SHORTS, dot_bytes, dot_floats, dot_pairs
+from tolka.backends.cpu.simd.pointers import I32, I64, Definition, emit_prefetch
+from tolka.backends.cpu.simd.processor import LANES, PANEL, TILE_ROWS, TILE_VECTORS
+from tolka.backends.cpu.simd.vectors import FLOATS, INTEGERS, broadcast, read, shuffle, write
 
-_BYTES, _PAIRS = ir.VectorType(I8, 4 * LANES), ir.VectorType(I16, 2 * LANES)
+_DOTS = {types.int8: dot_bytes, types.uint16: dot_pairs, types.float32: dot_floats}
+_LINE_LANES = 16  # In a cache line.
+_READ_AHEAD_LANES = 1024
+
+
+class _Operands(NamedTuple):
+    """Strides and `depth` count lanes."""
+
+    x: Any
+    x_stride: Any
+    panel: Any
+    depth: Any
+    sums: Any
+    sums_stride: Any
+    start: Any = None
+    upcoming: Any = None
 
 
 @intrinsic
 def multiply_tile(
     typer: Any, rows: Any, x: Any, x_stride: Any, panel: Any, depth: Any, start: Any, sums: Any, upcoming: Any
 ) -> Definition:
-    """sums[row][column] = start[column] + x[row] . panel[column], stored as float32.
+    """sums[row][PANEL] = start[column] + x[row] . panel[column], stored as float32.
 
-    `x_stride` and `depth` count lanes. A quarter of a panel's worth of memory is prefetched from `upcoming`.
+    A quarter of a panel's worth of memory is prefetched from `upcoming`.
     """
-    integer = panel.dtype == types.int8
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        count, *operands = arguments
-        for tile_rows in range(1, TILE_ROWS + 1):
-            with builder.if_then(builder.icmp_signed("==", count, I64(tile_rows))):
-                _emit_tile(builder, integer, tile_rows, *operands)
+        count, *product, first, into, ahead = arguments
+        _emit_tiles(builder, panel.dtype, count, TILE_VECTORS, _Operands(*product, into, I64(PANEL), first, ahead))
 
     return types.none(types.int64, x, types.int64, panel, types.int64, start, sums, upcoming), generate
 
 
-def _emit_tile(
-    builder: Any,
-    integer: bool,
-    rows: int,
-    x: Any,
-    stride: Any,
-    panel: Any,
-    depth: Any,
-    start: Any,
-    sums: Any,
-    ahead: Any,
-) -> None:
-    lane, vector, accumulate = (I32, INTEGERS, _dot_bytes) if integer else (F32, FLOATS, emit_multiply_add)
-    columns = [I64(index * LANES) for index in range(TILE_VECTORS)]
+@intrinsic
+def multiply_strip(
+    typer: Any, rows: Any, columns: Any, x: Any, x_stride: Any, panel: Any, depth: Any, sums: Any, sums_stride: Any
+) -> Definition:
+    """sums[row][column] = x[row] . panel[column], for a panel of any whole number of vectors up to `PANEL` columns."""
 
-    def at(base: Any, *offsets: Any) -> Any:
-        place = builder.bitcast(base, lane.as_pointer())
-        for offset in offsets:
-            place = builder.gep(place, [offset])
-        return place
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        count, width, *operands = arguments
+        for vectors in range(1, TILE_VECTORS + 1):
+            with builder.if_then(builder.icmp_signed("==", width, I64(vectors * LANES))):
+                _emit_tiles(builder, panel.dtype, count, vectors, _Operands(*operands))
 
-    first = [read(builder, at(start, column), vector) for column in columns]
+    return types.none(types.int64, types.int64, x, types.int64, panel, types.int64, sums, types.int64), generate
+
+
+@intrinsic
+def multiply_sparse(typer: Any, x: Any, inputs: Any, depth: Any, panel: Any, sums: Any) -> Definition:
+    """sums[SPARSE_PANEL] = the sum of x[i] * panel[inputs[i]], over 4 * `depth` bytes `x` from 0 to 127.
+
+    Four rows of the panel at a time are interleaved into the lanes that the integer dot product takes. That is
+    cheapest within runs of 16 bytes, so each vector's worth of columns is stored as [LANES / 4][4][4] where the
+    natural order is [4][LANES / 4][4].
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        values, rows, count, weights, into = arguments
+        cells = [cgutils.alloca_once_value(builder, INTEGERS(None)) for _ in range(4 * TILE_VECTORS)]
+        with cgutils.for_range(builder, count) as loop:
+            spread = broadcast(builder, builder.load(_at(builder, values, loop.index)))
+            first = builder.mul(loop.index, I64(4))
+            chosen = [builder.zext(builder.load(_at(builder, rows, first, I64(row))), I64) for row in range(4)]
+            for vector in range(TILE_VECTORS):
+                places = (_at(builder, weights, builder.mul(row, I64(PANEL)), I64(vector * LANES)) for row in chosen)
+                a, b, c, d = (read(builder, place, BYTES) for place in places)
+                pairs = zip(_interleave(builder, a, b, BYTES), _interleave(builder, c, d, BYTES), strict=True)
+                quads = [quad for left, right in pairs for quad in _interleave(builder, left, right, SHORTS)]
+                for cell, quad in zip(cells[4 * vector :], quads, strict=False):
+                    builder.store(dot_bytes(builder, spread, builder.bitcast(quad, INTEGERS), builder.load(cell)), cell)
+        for index, cell in enumerate(cells):
+            write(builder, _at(builder, into, I64(index * LANES)), builder.sitofp(builder.load(cell), FLOATS))
+
+    return types.none(x, inputs, types.int64, panel, sums), generate
+
+
+def _emit_tiles(builder: Any, dtype: Any, count: Any, vectors: int, operands: _Operands) -> None:
+    for rows in range(1, TILE_ROWS + 1):
+        with builder.if_then(builder.icmp_signed("==", count, I64(rows))):
+            _emit_tile(builder, dtype, rows, vectors, operands)
+
+
+def _emit_tile(builder: Any, dtype: Any, rows: int, vectors: int, operands: _Operands) -> None:
+    x, x_stride, panel, depth, sums, sums_stride, start, upcoming = operands
+    kind = INTEGERS if dtype == types.int8 else FLOATS
+    columns = [I64(index * LANES) for index in range(vectors)]
+    first = [read(builder, _at(builder, start, column), kind) if start else kind(None) for column in columns]
     tile = [[cgutils.alloca_once_value(builder, value) for value in first] for _ in range(rows)]
     with cgutils.for_range(builder, depth) as loop:
-        weights = [read(builder, at(panel, builder.mul(loop.index, I64(PANEL)), column), vector) for column in columns]
-        emit_prefetch(builder, at(ahead, builder.mul(loop.index, I64(PANEL // 4))))
+        line = _at(builder, panel, builder.mul(loop.index, I64(vectors * LANES)))
+        weights = [read(builder, _at(builder, line, column), INTEGERS) for column in columns]
+        if upcoming:
+            emit_prefetch(builder, _at(builder, upcoming, builder.mul(loop.index, I64(PANEL // 4))))
+        else:
+            for lane in range(0, vectors * LANES, _LINE_LANES):
+                emit_prefetch(builder, _at(builder, line, I64(_READ_AHEAD_LANES + lane)))
         for row, cells in enumerate(tile):
-            spread = broadcast(builder, builder.load(at(x, builder.mul(stride, I64(row)), loop.index)))
+            spread = broadcast(builder, builder.load(_at(builder, x, builder.mul(x_stride, I64(row)), loop.index)))
             for cell, weight in zip(cells, weights, strict=True):
-                builder.store(accumulate(builder, spread, weight, builder.load(cell)), cell)
+                builder.store(_DOTS[dtype](builder, spread, weight, builder.load(cell)), cell)
     for row, cells in enumerate(tile):
         for cell, column in zip(cells, columns, strict=True):
             value = builder.load(cell)
-            write(builder, at(sums, I64(row * PANEL), column), builder.sitofp(value, FLOATS) if integer else value)
+            place = _at(builder, sums, builder.mul(sums_stride, I64(row)), column)
+            write(builder, place, builder.sitofp(value, FLOATS) if kind is INTEGERS else value)
 
 
-def _dot_bytes(builder: Any, x: Any, weights: Any, sums: Any) -> Any:
-    """Add to each lane of `sums` the four products of that lane's bytes."""
-    if PATH.endswith("vnni"):
-        return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", INTEGERS, sums, x, weights)
-    x, weights = builder.bitcast(x, _BYTES), builder.bitcast(weights, _BYTES)
-    if PATH == "arm-dot":
-        return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", INTEGERS, sums, x, weights)
-    if PATH == "avx2":
-        # vpmaddubsw saturates on offset bytes. With the signs moved to one side, a pair is at most 2 * 127 * 127.
-        magnitudes = call(builder, "llvm.abs.v32i8", _BYTES, x, ir.IntType(1)(0))
-        signed = call(builder, "llvm.x86.avx2.psign.b", _BYTES, weights, x)
-        pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", _PAIRS, magnitudes, signed)
-        return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", INTEGERS, pairs, _PAIRS(1)))
-    wide = ir.VectorType(I32, 4 * LANES)
-    products = builder.mul(builder.sext(x, wide), builder.sext(weights, wide))
-    for byte in range(4):
-        picks = INTEGERS(list(range(byte, 4 * LANES, 4)))
-        sums = builder.add(sums, builder.shuffle_vector(products, products, picks))
-    return sums
+def _at(builder: Any, base: Any, *lanes: Any) -> Any:
+    place = builder.bitcast(base, I32.as_pointer())
+    for offset in lanes:
+        place = builder.gep(place, [offset])
+    return place
+
+
+def _interleave(builder: Any, left: Any, right: Any, kind: Any) -> list[Any]:
+    """Alternate the elements of the first halves of each run of 16 bytes; then those of the second halves."""
+    run = 128 // kind.element.width
+    left, right = builder.bitcast(left, kind), builder.bitcast(right, kind)
+    halves = (
+        [
+            side + at
+            for top in range(half, kind.count, run)
+            for at in range(top, top + run // 2)
+            for side in (0, kind.count)
+        ]
+        for half in (0, run // 2)
+    )
+    return [shuffle(builder, left, right, picks) for picks in halves]

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from tolka.backends.cpu.simd.pointers import F32, I8, I16, I32, I64, Definition, call
@@ -17,6 +18,7 @@ from tolka.backends.cpu.simd.processor import ACTIVATION_OFFSET, LANES
 Vector: TypeAlias = Any
 
 FLOATS, INTEGERS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
+_HIGH_HALF = INTEGERS(-(2**16))
 _SUFFIX = f"v{LANES}f32"
 ROUNDING = 1.5 * 2**23  # Adding this to a small float leaves the nearest integer in its lowest bits.
 
@@ -32,7 +34,7 @@ register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 def broadcast(builder: Any, value: Any) -> Any:
     single = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, I32(0))
-    return _shuffle(builder, single, single, [0] * LANES)
+    return shuffle(builder, single, single, [0] * LANES)
 
 
 def read(builder: Any, place: Any, kind: Any) -> Any:
@@ -43,7 +45,7 @@ def write(builder: Any, place: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(place, value.type.as_pointer()), align=1)
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(lanes))
 
 
@@ -102,14 +104,52 @@ def store(typer: Any, place: Any, vector: Any) -> Definition:
 
     def emit(builder: Any, address: Any, value: Any) -> None:
         if place.dtype == types.uint16:
-            rounded = builder.add(builder.bitcast(value, INTEGERS), INTEGERS(0x8000))
-            value = builder.trunc(builder.lshr(rounded, INTEGERS(16)), ir.VectorType(I16, LANES))
+            value = builder.trunc(builder.lshr(_rounded_bits(builder, value), INTEGERS(16)), ir.VectorType(I16, LANES))
         elif place.dtype == types.int8:
             rounded = builder.fadd(value, FLOATS(ROUNDING + ACTIVATION_OFFSET))
             value = builder.trunc(builder.bitcast(rounded, INTEGERS), ir.VectorType(I8, LANES))
         write(builder, address, value)
 
     return _defined(types.none, (place, vector), emit)
+
+
+@intrinsic
+def store_pair(typer: Any, place: Any, first: Any, second: Any, gap: Any) -> Definition:
+    """In bfloat16 the two vectors share their lanes. In float32 the second starts `gap` values after the first."""
+
+    def emit(builder: Any, address: Any, low: Any, high: Any, distance: Any) -> None:
+        if place.dtype == types.float32:
+            write(builder, address, low)
+            write(builder, builder.gep(address, [distance]), high)
+        else:
+            low, high = builder.lshr(_rounded_bits(builder, low), INTEGERS(16)), _rounded_bits(builder, high)
+            write(builder, address, builder.or_(low, builder.and_(high, _HIGH_HALF)))
+
+    return _defined(types.none, (place, first, second, gap), emit)
+
+
+@intrinsic
+def load_pair(typer: Any, place: Any) -> Definition:
+    """What `store_pair` wrote with a gap of `LANES`."""
+
+    def emit(builder: Any, address: Any) -> Any:
+        if place.dtype == types.float32:
+            both = [read(builder, builder.gep(address, [I32(start)]), FLOATS) for start in (0, LANES)]
+        else:
+            both = emit_unpair(builder, read(builder, address, INTEGERS))
+        return cgutils.pack_array(builder, both)
+
+    return _defined(types.UniTuple(_VECTOR, 2), (place,), emit)
+
+
+def emit_unpair(builder: Any, lanes: Any) -> list[Any]:
+    halves = builder.shl(lanes, INTEGERS(16)), builder.and_(lanes, _HIGH_HALF)
+    return [builder.bitcast(half, FLOATS) for half in halves]
+
+
+def _rounded_bits(builder: Any, vector: Any) -> Any:
+    """The high half of each lane is the nearest bfloat16."""
+    return builder.add(builder.bitcast(vector, INTEGERS), INTEGERS(0x8000))
 
 
 @intrinsic
@@ -191,7 +231,7 @@ def store_totals(typer: Any, place: Any, a: Any, b: Any, c: Any, d: Any) -> Defi
     def emit(builder: Any, address: Any, *vectors: Any) -> None:
         def merged(left: Any, right: Any, first: list[int], second: list[int]) -> Any:
             picks = ([quad + lane for quad in range(0, LANES, 4) for lane in lanes] for lanes in (first, second))
-            return builder.fadd(*(_shuffle(builder, left, right, lanes) for lanes in picks))
+            return builder.fadd(*(shuffle(builder, left, right, lanes) for lanes in picks))
 
         pairs = [
             merged(vectors[at], vectors[at + 1], [0, LANES, 1, LANES + 1], [2, LANES + 2, 3, LANES + 3])
@@ -210,6 +250,6 @@ def _reduce(builder: Any, vector: Any, combine: Callable[..., Any]) -> Any:
 def _fold(builder: Any, vector: Any, combine: Callable[..., Any], lanes: int) -> Any:
     """Combine a vector's halves until `lanes` are left. The order is fixed, so results are reproducible."""
     while (half := vector.type.count // 2) >= lanes:
-        halves = (_shuffle(builder, vector, vector, list(range(start, start + half))) for start in (0, half))
+        halves = (shuffle(builder, vector, vector, list(range(start, start + half))) for start in (0, half))
         vector = combine(builder, *halves)
     return vector
