@@ -94,7 +94,10 @@ class Packer:
             return self._filled()
         entry = cache_entry(repr([identity, PATH, self.precision, self._recipe, source_digest(Path(__file__).parent)]))
         with contextlib.suppress(OSError, ValueError), entry.open("rb") as file:
-            return np.frombuffer(mmap.mmap(file.fileno(), self._size + CACHE_LINE, access=mmap.ACCESS_READ), np.uint8)
+            mapped = mmap.mmap(file.fileno(), self._size + CACHE_LINE, access=mmap.ACCESS_READ)
+            with contextlib.suppress(AttributeError, OSError):  # Only Linux takes this advice.
+                mapped.madvise(mmap.MADV_HUGEPAGE)
+            return np.frombuffer(mapped, np.uint8)
         block = self._filled()
         with contextlib.suppress(OSError):  # A full or read-only disk only costs the next start some time.
             fill_entry(entry, lambda stream: stream.write(block.data))

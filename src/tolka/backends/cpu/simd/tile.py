@@ -18,6 +18,7 @@ from tolka.backends.cpu.simd.vectors import FLOATS, INTEGERS, broadcast, read, s
 _DOTS = {types.int8: dot_bytes, types.uint16: dot_pairs, types.float32: dot_floats}
 _LINE_LANES = 16  # In a cache line.
 _READ_AHEAD_LANES = 1024
+_SPARSE_AHEAD = 16
 
 
 class _Operands(NamedTuple):
@@ -80,6 +81,10 @@ def multiply_sparse(typer: Any, x: Any, inputs: Any, depth: Any, panel: Any, sum
             spread = broadcast(builder, builder.load(_at(builder, values, loop.index)))
             first = builder.mul(loop.index, I64(4))
             chosen = [builder.zext(builder.load(_at(builder, rows, first, I64(row))), I64) for row in range(4)]
+            for row in range(4):
+                later = builder.zext(builder.load(_at(builder, rows, first, I64(_SPARSE_AHEAD + row))), I64)
+                for lane in range(0, PANEL, _LINE_LANES):
+                    emit_prefetch(builder, _at(builder, weights, builder.mul(later, I64(PANEL)), I64(lane)))
             for vector in range(TILE_VECTORS):
                 places = (_at(builder, weights, builder.mul(row, I64(PANEL)), I64(vector * LANES)) for row in chosen)
                 a, b, c, d = (read(builder, place, BYTES) for place in places)
