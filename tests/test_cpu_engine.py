@@ -70,7 +70,7 @@ def test_kernel_sparse_products_equal_dense_ones(inputs, outputs):
 
 
 def request(count, banned):
-    return Request(count, banned, np.full((16, 2), FREE), np.zeros(16, np.int64), shortcuts=False)
+    return Request(count, banned, np.full((16, 2), FREE), np.zeros(16, np.int64))
 
 
 def first_step(decoder, sources):

@@ -119,7 +119,6 @@ def test_constraints_only_strike_out_translations(seeds, settings, allowed):
     assert_finds([each for each in every_translation(seeds) if allowed(each[0])], translator(*seeds), **settings)
 
 
-@pytest.mark.xfail(raises=tolka.TolkaError, reason="_ban_repeats bans the start token, even if it is the end mark")
 def test_blocking_single_tokens_leaves_the_end_mark():
     """The end mark is also this model's start token."""
     expected = [each for each in every_translation() if len(set(each[0])) == len(each[0])]
@@ -185,7 +184,7 @@ def test_the_best_of_a_large_vocabulary_are_those_that_sorting_gives(count):
     allowed = np.array([~banned, ~banned & ~np.isin(range(5000), left_out), np.arange(5000) == 3000])
     expected = np.where(allowed, scores, -np.inf)
     ranked = np.argsort(-expected, kind="stable")[:, :count]
-    best = best_candidates(scores, Request(count, banned, constraints, np.zeros(3), shortcuts=False))
+    best = best_candidates(scores, Request(count, banned, constraints, np.zeros(3)))
     np.testing.assert_array_equal(best.log_probabilities, np.take_along_axis(expected, ranked, axis=1))
     assert (best.tokens[:2].tolist(), best.tokens[2, 0]) == (ranked[:2].tolist(), 3000)
 

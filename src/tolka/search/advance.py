@@ -158,7 +158,9 @@ def constrain(
             if rules["no_repeat_ngram"]:
                 traced[0] = sentence["start"]
                 _trace(history, slot, position, row - first, traced[1:])
-                used = _ban_repeats(traced, position + 1, rules["no_repeat_ngram"], constraints[row], used)
+                size = rules["no_repeat_ngram"]
+                skip = int(size == 1)  # The start token was never written, and may be the end mark.
+                used = _ban_repeats(traced[skip:], position + 1 - skip, size, constraints[row], used)
             constraints[row, used] = FREE
 
 

@@ -63,7 +63,7 @@ class BeamSearch:
         constraints = np.empty((slots * beam, 3 + (max_length if decoding.no_repeat_ngram else 0)), np.int64)
         # One token more than the beam, because one of a row's candidates may be the end mark.
         wanted = beam + (beam > 1)
-        self._request = Request(wanted, rules.banned, constraints, np.zeros(slots, np.int64), decoding.shortcuts)
+        self._request = Request(wanted, rules.banned, constraints, np.zeros(slots, np.int64))
         lengths = np.arange(max_length + 1.0).clip(1)
         self._divisors = (
             lengths if decoding.length_penalty == "power" else (5 + lengths) / 6

@@ -24,7 +24,6 @@ class Request(NamedTuple):
     banned: Integers  # [vocabulary]: nonzero for tokens that no row is offered.
     constraints: Integers  # [rows or more, any]: the only token to offer, or FREE; then tokens to leave out; then FREE.
     seeds: Integers  # [slots], for a decoder that samples.
-    shortcuts: bool  # Whether the decoder may skip work that rarely matters.
 
 
 class Candidates(NamedTuple):

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -50,7 +49,7 @@ class TensorFiles:
         return _FORMATS[stored]
 
     def read(self, name: str) -> Floats:
-        self.format(name)
+        self._prepare(name)
         path, file, key = self._places[name]
         tensor: Floats = file.get_tensor(key).astype(np.float32, copy=False)
         if not np.isfinite(tensor).all():
@@ -60,8 +59,14 @@ class TensorFiles:
     def same(self, one: str, other: str) -> bool:
         if one == other or self.shape(one) != self.shape(other):
             return one == other
+        self._prepare(one)
+        self._prepare(other)
         first_rows = (self._slice(name)[:2] for name in (one, other))
         return np.array_equal(*first_rows) and np.array_equal(self.read(one), self.read(other))
+
+    def _prepare(self, name: str) -> None:
+        if self.format(name) == "bfloat16":
+            import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which takes half a second)
 
     def _slice(self, name: str) -> Any:
         _, file, key = self._places[name]

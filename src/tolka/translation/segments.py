@@ -38,7 +38,7 @@ class Segmenter:
     def raw(self, text: str) -> Plan:
         tokens = self._encode(text)
         if len(tokens) > self._room:
-            raise TolkaError(f"a text of {len(tokens):,} tokens is past the model's limit of {self._room} in raw mode")
+            raise TolkaError(f"{text[:40]!r}... has {len(tokens):,} tokens, past the model's limit of {self._room}")
         return Plan([self._source(tokens)], ["", ""])
 
     def plan(self, text: str, split: bool) -> Plan:

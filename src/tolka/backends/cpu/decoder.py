@@ -13,7 +13,7 @@ from tolka.model.parts import Floats, Integers
 from tolka.search.decoder import Candidates, Request, Rows
 
 _NOTHING = np.zeros(0, np.int64)
-_NO_REQUEST = Request(0, _NOTHING, _NOTHING[None], _NOTHING, shortcuts=False)
+_NO_REQUEST = Request(0, _NOTHING, _NOTHING[None], _NOTHING)
 
 
 class CpuDecoder:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from tolka.backends.cpu.layout import CACHE_LINE, Precision, aligned_zeros, round_up
@@ -65,8 +64,13 @@ class Packer:
         return self._table((parameter, width), (width,), lambda: self._weights[parameter.name] if parameter else 0)
 
     def embedding(self, table: Parameter) -> int:
-        dtype = ml_dtypes.bfloat16 if self.precision.stored.dtype == np.uint16 else np.float32
-        return self._table(table, table.shape, lambda: self._weights[table.name], dtype)
+        dtype = self.precision.stored.dtype.type
+
+        def values() -> np.ndarray:
+            floats = self._weights[table.name]
+            return floats if dtype is np.float32 else (floats.view(np.uint32) + 0x8000) >> 16  # The nearest bfloat16.
+
+        return self._table(table, table.shape, values, dtype)
 
     def positions(self, added: Floats | LearnedPositions) -> int:
         if isinstance(added, LearnedPositions):

@@ -75,7 +75,8 @@ def write_tokenizer(model: StoredModel, folder: Path) -> None:
     for route in model.manifest.routes[:1]:
         languages = {"source_lang": route.sources[0].code, "target_lang": route.targets[0].code}
     limits = {"model_max_length": model.manifest.model.max_length, "clean_up_tokenization_spaces": False}
-    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "MarianTokenizer", **languages, **limits})
+    kind = {"tokenizer_class": "MarianTokenizer", "bos_token": "</s>"}  # CTranslate2's converter needs a start mark.
+    write_json(folder / "tokenizer_config.json", {**kind, **languages, **limits})
 
 
 def _as_translated(model: StoredModel) -> Manifest:
