@@ -1,6 +1,7 @@
 """From parallel text to a model folder."""
 
 import math
+import os
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -62,6 +63,9 @@ def train(
     prepared = prepare(training_corpus, dev_corpus, Route((Language(source),), (Language(target),)), resolved, threads)
     Path(output).mkdir(parents=True, exist_ok=True)  # Fails now, not after the first stretch of training.
 
+    # Read when PyTorch loads. By default its idle threads spin so long that any other busy process stalls training.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     from tolka.training.loop import run
 
     deadline = None if minutes is None else started + 60 * minutes
