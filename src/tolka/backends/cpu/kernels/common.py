@@ -54,6 +54,16 @@ def exp(x: Vector) -> Vector:
 
 
 @kernel
+def rough_exp(x: Vector) -> Vector:
+    """As `exp`, at half the cost and to within 1e-4: far less than the noise of INT8."""
+    x = maximum(x * _LOG2_E, -86.0)
+    rounded = x + ROUNDING
+    rest = x - (rounded - ROUNDING)
+    series = multiply_add(multiply_add(multiply_add(rest, 0.05517165, 0.24261112), rest, 0.69326099), rest, 0.99992807)
+    return times_power_of_two(series, rounded)
+
+
+@kernel
 def exponentiate(scores: Pointer, keys: int, weights: Pointer) -> np.float32:
     """Write exp(score - highest) to `weights`, which may be where the scores are, and return the total."""
     tops, sums = splat(-np.inf), splat(0.0)

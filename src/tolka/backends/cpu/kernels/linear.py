@@ -4,8 +4,8 @@ import numpy as np
 
 from tolka.backends.cpu.kernels.activations import smooth_step
 from tolka.backends.cpu.kernels.common import buffer, local, share
-from tolka.backends.cpu.layout import ABSENT, RELU, Precision, Record
-from tolka.backends.cpu.simd.pointers import Pointer, pointer
+from tolka.backends.cpu.layout import ABSENT, CACHE_LINE, RELU, Precision, Record
+from tolka.backends.cpu.simd.pointers import Pointer, pointer, prefetch
 from tolka.backends.cpu.simd.processor import LANES, PANEL, TILE_ROWS
 from tolka.backends.cpu.simd.tile import multiply_tile
 from tolka.backends.cpu.simd.vectors import load, maximum, multiply_add, store
@@ -21,6 +21,11 @@ def linear(op: Record, frame: Record, precision: Precision, task: int, tasks: in
     for panel in range(first, last):
         scales, bias = column_terms(op, panel * PANEL)
         for top in range(0, rows, TILE_ROWS):
+            for row in range(top, min(top + TILE_ROWS, rows)):  # These arrive while the tile is multiplied.
+                for column in range(panel * PANEL, (panel + 1) * PANEL, CACHE_LINE // 4):
+                    prefetch(y + row * stride + column)
+                    if has_residual:
+                        prefetch(residual + row * stride + column)
             for row in range(product_tile(op, frame, precision, panel, top, tile)):
                 place, scale = (top + row) * stride + panel * PANEL, row_scale(op, frame, top + row)
                 for column in range(0, PANEL, LANES):

@@ -8,7 +8,7 @@ tokens. `choose` combines them, in an order that no thread count changes.
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from tolka.backends.cpu.kernels.common import buffer, exp, local, share
+from tolka.backends.cpu.kernels.common import buffer, exp, local, rough_exp, share
 from tolka.backends.cpu.kernels.linear import column_terms, product_tile, row_scale
 from tolka.backends.cpu.layout import SHORTLIST, TALLY, VOCABULARY_PARTS, Precision, Record
 from tolka.backends.cpu.simd.pointers import Pointer, pointer
@@ -53,7 +53,7 @@ def survey(op: Record, frame: Record, precision: Precision, task: int, tasks: in
 @kernel
 def _survey_panel(op: Record, frame: Record, precision: Precision, task: int, panel: int) -> None:
     tile, count, y, stride = local(frame, task), frame.count, buffer(frame, op.y), op.y_stride
-    scales, bias = column_terms(op, panel * PANEL)
+    (scales, bias), quantised = column_terms(op, panel * PANEL), op.quantised
     for top in range(0, frame.rows, TILE_ROWS):
         for row in range(product_tile(op, frame, precision, panel, top, tile)):
             logits, summary = tile + row * PANEL, y + (top + row) * stride
@@ -67,7 +67,8 @@ def _survey_panel(op: Record, frame: Record, precision: Precision, task: int, pa
                 sums, base = sums * exp(splat(base - highest(tops))), highest(tops)
                 tally[LANES] = base
             for column in range(0, PANEL, LANES):
-                sums = sums + exp(load(logits + column) - base)
+                values = load(logits + column) - base
+                sums = sums + (rough_exp(values) if quantised else exp(values))
             store(tally, sums)
             if lanes_above(tops, shortlist[count - 1]):
                 _offer(frame, top + row, logits, panel * PANEL, shortlist)
