@@ -90,7 +90,9 @@ def test_kernel_best_tokens_equal_sorted_log_softmax(precision, count):
     expected = np.where(banned, -np.inf, logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
     best = other.step(*first_step(other, sources), request(count, banned))
     np.testing.assert_array_equal(best.tokens, np.argsort(-expected, axis=1, kind="stable")[:, :count])
-    np.testing.assert_allclose(best.log_probabilities, -np.sort(-expected, axis=1)[:, :count], atol=2e-4 if precision == "int8" else 1e-5)
+    np.testing.assert_allclose(
+        best.log_probabilities, -np.sort(-expected, axis=1)[:, :count], atol=2e-4 if precision == "int8" else 1e-5
+    )
 
 
 @pytest.mark.parametrize("threads", [2, 3, 8])

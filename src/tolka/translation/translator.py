@@ -116,7 +116,10 @@ class Translator:
     ) -> list[float]:
         """The score of each pair, taken as one segment. With `length_exponent=0` it is the log-probability."""
         penalty = {"length_penalty": length_penalty, "length_exponent": length_exponent}
-        setup, checked = self._setups(source, target, raw, **penalty, beam=1, n_best=1, shortcuts=False), _checked(texts)
+        setup, checked = (
+            self._setups(source, target, raw, **penalty, beam=1, n_best=1, shortcuts=False),
+            _checked(texts),
+        )
         tasks = [
             setup.scoring_task(setup.segmenter.raw(text).sources[0], self._model.target_tokenizer.encode(translation))
             for text, translation in zip(checked, _checked(translations, "translation", len(checked)), strict=True)

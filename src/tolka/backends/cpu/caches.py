@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tolka.backends.cpu.layout import CACHE_LINE, aligned_zeros, round_up
+from tolka.backends.cpu.layout import CACHE_LINE, RANGE_ROOM, aligned_zeros, round_up
 from tolka.backends.cpu.program import Program
 from tolka.backends.cpu.simd.processor import LANES
 from tolka.backends.ledger import Ledger, grown
 from tolka.model.parts import Integers
 from tolka.search.decoder import Rows
-
 
 _BLOCK_BYTES = 8 * 2**20  # From 4 MiB on NumPy asks for huge pages, which are read half as fast again.
 
@@ -19,7 +18,7 @@ _BLOCK_BYTES = 8 * 2**20  # From 4 MiB on NumPy asks for huge pages, which are r
 class _Block(NamedTuple):
     memory: np.ndarray
     address: int
-    used: bytearray  # A flag for each page of `LANES` source tokens.
+    used: bytearray  # A flag for each page, which is the room for one source token.
 
 
 class Caches:
@@ -27,10 +26,11 @@ class Caches:
         self.ledger = Ledger(program.config.max_length)
         self.sources = np.zeros((0, 2), np.int64)  # [slots][address, length]
         self.cells = np.zeros(0, np.int64)  # Addresses.
-        itemsize = program.precision.stored.itemsize
-        self._page_bytes = program.source_width * itemsize * LANES
+        self._page_bytes = program.source_width * program.precision.weight.itemsize
         # An odd number of lines, or all cells would compete for the same few places in the processor's cache.
-        self._cell_bytes = round_up(program.target_width * itemsize, 2 * CACHE_LINE) + CACHE_LINE
+        self._cell_bytes = (
+            round_up(program.target_width * program.precision.stored.itemsize, 2 * CACHE_LINE) + CACHE_LINE
+        )
         self._source_blocks: list[_Block] = []
         self._source_pages: dict[int, memoryview] = {}  # By slot: its flags.
         self._cell_blocks: list[np.ndarray] = []
@@ -38,7 +38,7 @@ class Caches:
     def start(self, slot: int, length: int) -> None:
         if slot >= len(self.sources):
             self.sources = grown(self.sources, slot + 1)
-        pages = round_up(length, LANES) // LANES
+        pages = round_up(length, LANES) + RANGE_ROOM
         block = self._block_with_room(pages)
         first = block.used.find(bytes(pages))
         flags = self._source_pages[slot] = memoryview(block.used)[first : first + pages]

@@ -13,7 +13,10 @@ from tolka.model.parts import Weights
 from tolka.model.transformer import Transformer
 from tolka.search.decoder import ModelDecoder
 
-PRECISIONS = {"int8": Precision(np.int8(0), np.uint16(0)), "float32": Precision(np.float32(0), np.float32(0))}
+PRECISIONS = {
+    "int8": Precision(np.int8(0), np.uint16(0), np.int16(0)),
+    "float32": Precision(np.float32(0), np.float32(0), np.float32(0)),
+}
 
 _ROWS_FOR_A_WORKER = 32  # With fewer, a worker mostly waits for weights, which a team reads only once.
 

@@ -77,11 +77,17 @@ def _compile(kernel_sources: str) -> Callable[..., None]:
 
     @entry_point
     def interpret(
-        program: np.ndarray, first: int, last: int, frames: np.ndarray, weight: np.generic, stored: np.generic
+        program: np.ndarray,
+        first: int,
+        last: int,
+        frames: np.ndarray,
+        weight: np.generic,
+        stored: np.generic,
+        query: np.generic,
     ) -> None:
         """Run instructions `first` to `last` as the leader; or, if there are none, help until dismissed."""
         _ = kernel_sources
-        frame, precision, spins = frames[0], Precision(weight, stored), 0
+        frame, precision, spins = frames[0], Precision(weight, stored, query), 0
         board = pointer(frame.board, np.int64)
         while first == last and not observe(board + DISMISSED):
             spins = _help_or_wait(program, frame, board, precision, spins)

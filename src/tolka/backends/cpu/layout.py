@@ -6,9 +6,10 @@ columns past a tensor's width hold zeros. A quantised row is its bytes, then its
 
 A sparse row is its scale, a quarter of its number of entries, their inputs as int32, then their bytes.
 
-Each source has a cache of its own: for each site and head, the keys and then the values, in `multiply_strip`'s panels.
-A site's part starts at cache[offset * length], with the length rounded up to whole vectors. Each target token has a
-cell: for each site, [key, value][heads][padded head width], stored by `store_pair` and starting at cell[offset].
+Each source has a cache of its own: for each site and head, the ranges of its features, then the keys and the values
+in `multiply_strip`'s panels. A site's part starts at cache[offset * (length + RANGE_ROOM)], with the length rounded up
+to whole vectors. Each target token has a cell: for each site, [key, value][heads][padded head width], written by
+`store_pair` and starting at cell[offset].
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -28,6 +29,7 @@ ABSENT = -1
 
 CACHE_LINE = 64
 HEAD_MULTIPLE = 2 * LANES
+RANGE_ROOM = 6  # In tokens: holds the three float32 vectors that scale a head of a source's cache.
 MAX_TEAM = 8  # Threads on one batch. With more, they would mostly wait for each other.
 VOCABULARY_PARTS = 24  # Threads take whole parts, so their number cannot change the order of a sum.
 SHORTLIST = MAX_BEAM + 16  # Room for one thread's candidates for one row.
@@ -37,8 +39,9 @@ TALLY = 2 * (LANES + SHORTLIST)  # Values that one thread keeps for one row of t
 class Precision(NamedTuple):
     """Only the types of these values matter: Numba compiles the interpreter once for each combination."""
 
-    weight: np.generic  # Of matrices, and of the activations that they multiply.
-    stored: np.generic  # Of embeddings and caches. uint16 stands for bfloat16.
+    weight: np.generic  # Of matrices, the activations that they multiply, and sources' caches.
+    stored: np.generic  # Of embeddings and targets' caches. uint16 stands for bfloat16.
+    query: np.generic  # Of the queries and attention weights that multiply a source's cache.
 
 
 INSTRUCTION = np.dtype(

@@ -164,7 +164,8 @@ class Recorder:
     def _head_fields(self, site: Site) -> dict[str, int]:
         stride = round_up(site.head_width, layout.HEAD_MULTIPLE)
         sizes = {"heads": site.heads, "width": site.head_width, "head_stride": stride}
-        return {**sizes, "depth": stride * self._packer.precision.stored.itemsize // 4, "causal": site.kind == "causal"}
+        depth = stride * self._packer.precision.query.itemsize // 4
+        return {**sizes, "depth": depth, "quantised": self._packer.quantised, "causal": site.kind == "causal"}
 
     def _product(self, layer: Linear, x: View) -> tuple[View, dict[str, int]]:
         """The input as the product needs it, and the instruction's fields that describe the product."""

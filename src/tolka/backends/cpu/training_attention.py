@@ -76,7 +76,7 @@ def _one_head(
     for row in range(rows):
         seen = row + 1 if problem.causal else keys
         score(q + row * width, k, order, width, seen, width, weights)
-        scale = one / exponentiate(weights, seen, weights)
+        scale = one / exponentiate(weights, seen)
         if not problem.query_gradient:
             mix(weights, v, order, width, seen, width, scale, pointer(problem.mixed, element) + place + row * inner)
             continue

@@ -64,15 +64,15 @@ def rough_exp(x: Vector) -> Vector:
 
 
 @kernel
-def exponentiate(scores: Pointer, keys: int, weights: Pointer) -> np.float32:
-    """Write exp(score - highest) to `weights`, which may be where the scores are, and return the total."""
+def exponentiate(scores: Pointer, keys: int) -> np.float32:
+    """Replace the scores by exp(score - highest), and return their total."""
     tops, sums = splat(-np.inf), splat(0.0)
     for key in range(0, keys, LANES):
         tops = maximum(tops, keep_first(load(scores + key), keys - key, -np.inf))
     top = highest(tops)
     for key in range(0, keys, LANES):
         weight = keep_first(exp(load(scores + key) - top), keys - key, 0.0)
-        store(weights + key, weight)
+        store(scores + key, weight)
         sums = sums + weight
     return np.float32(total(sums))
 

@@ -57,7 +57,7 @@ def quantise(op: Record, frame: Record, precision: Precision, task: int, tasks: 
         largest = largest_product(x, factors, stride)
         scale = np.float32(127) / largest
         for column in range(0, stride, LANES):
-            store(pointer(y, np.int8) + column, load(x + column) * load(factors + column) * scale)
+            store(pointer(y, np.uint8) + column, load(x + column) * load(factors + column) * scale)
         y[stride // 4] = largest / np.float32(127)
 
 

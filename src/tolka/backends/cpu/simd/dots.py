@@ -1,12 +1,12 @@
-"""Dot products within 32-bit lanes, each of which holds four bytes, two bfloat16 values or one float32."""
+"""Dot products within lanes of four bytes, two int16 or one float32. Integer sums are exact."""
 
 from typing import Any
 
 from llvmlite import ir
 
 from tolka.backends.cpu.simd.pointers import I8, I16, I32, call
-from tolka.backends.cpu.simd.processor import HAS_BFLOAT16_DOT, LANES, PATH
-from tolka.backends.cpu.simd.vectors import FLOATS, INTEGERS, emit_multiply_add, emit_unpair
+from tolka.backends.cpu.simd.processor import LANES, PATH
+from tolka.backends.cpu.simd.vectors import FLOATS, INTEGERS, emit_multiply_add, shuffle
 
 BYTES, SHORTS = ir.VectorType(I8, 4 * LANES), ir.VectorType(I16, 2 * LANES)
 
@@ -16,15 +16,16 @@ def dot_floats(builder: Any, x: Any, weights: Any, sums: Any) -> Any:
 
 
 def dot_pairs(builder: Any, x: Any, weights: Any, sums: Any) -> Any:
-    if HAS_BFLOAT16_DOT:
-        return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, sums, x, weights)
-    for left, right in zip(emit_unpair(builder, x), emit_unpair(builder, weights), strict=True):
-        sums = emit_multiply_add(builder, left, right, sums)
-    return sums
+    x, weights = builder.bitcast(x, SHORTS), builder.bitcast(weights, SHORTS)
+    if PATH.endswith("vnni"):
+        lanes = (builder.bitcast(each, INTEGERS) for each in (x, weights))
+        return call(builder, f"llvm.x86.avx512.vpdpwssd.{32 * LANES}", INTEGERS, sums, *lanes)
+    if PATH == "avx2":
+        return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", INTEGERS, x, weights))
+    return _dot_plainly(builder, x, weights, sums)
 
 
 def dot_bytes(builder: Any, x: Any, weights: Any, sums: Any) -> Any:
-    """Exact on every path."""
     if PATH.endswith("vnni"):
         return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", INTEGERS, sums, x, weights)
     x, weights = builder.bitcast(x, BYTES), builder.bitcast(weights, BYTES)
@@ -36,9 +37,13 @@ def dot_bytes(builder: Any, x: Any, weights: Any, sums: Any) -> Any:
         signed = call(builder, "llvm.x86.avx2.psign.b", BYTES, weights, x)
         pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", SHORTS, magnitudes, signed)
         return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", INTEGERS, pairs, SHORTS(1)))
-    wide = ir.VectorType(I32, 4 * LANES)
+    return _dot_plainly(builder, x, weights, sums)
+
+
+def _dot_plainly(builder: Any, x: Any, weights: Any, sums: Any) -> Any:
+    count = x.type.count
+    wide = ir.VectorType(I32, count)
     products = builder.mul(builder.sext(x, wide), builder.sext(weights, wide))
-    for byte in range(4):
-        picks = INTEGERS(list(range(byte, 4 * LANES, 4)))
-        sums = builder.add(sums, builder.shuffle_vector(products, products, picks))
+    for first in range(count // LANES):
+        sums = builder.add(sums, shuffle(builder, products, products, list(range(first, count, count // LANES))))
     return sums

@@ -41,8 +41,6 @@ def _best_path() -> tuple[str, int, int]:
 
 PATH, LANES, TILE_VECTORS = _best_path()
 
-HAS_BFLOAT16_DOT = LANES == 16 and "avx512bf16" in _FEATURES
-
 PANEL = LANES * TILE_VECTORS  # Output columns of a tile.
 SPARSE_PANEL = 4 * PANEL  # Output columns of a product with one sparse row.
 TILE_ROWS = 4 if PATH == "avx2" else 6  # As many as leave room in the registers for a row of weights.

@@ -1,21 +1,23 @@
 """The inner loop of every matrix product: up to `TILE_ROWS` rows by `PANEL` columns, held in registers.
 
-A panel is laid out as [inputs / n][columns][n], where n values fill a 32-bit lane: 4 in INT8, 2 in bfloat16 and 1 in
-float32. Each turn of the loop spreads one lane of each row across a vector and multiplies it with a line of the panel.
+A panel is laid out as [inputs / n][columns][n], where n values of a row fill a 32-bit lane: 4 in INT8, 2 in int16 and
+1 in float32. Each turn of the loop spreads one lane of each row across a vector and multiplies it with a line of the
+panel. For rows of int16 the panel holds bytes, which are widened as they are read.
 """
 
 from typing import Any, NamedTuple
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tolka.backends.cpu.simd.dots import BYTES, SHORTS, dot_bytes, dot_floats, dot_pairs
-from tolka.backends.cpu.simd.pointers import I32, I64, Definition, emit_prefetch
+from tolka.backends.cpu.simd.pointers import I8, I32, I64, Definition, emit_prefetch
 from tolka.backends.cpu.simd.processor import LANES, PANEL, TILE_ROWS, TILE_VECTORS
 from tolka.backends.cpu.simd.vectors import FLOATS, INTEGERS, broadcast, read, shuffle, write
 
-_DOTS = {types.int8: dot_bytes, types.uint16: dot_pairs, types.float32: dot_floats}
+_DOTS = {types.int8: dot_bytes, types.int16: dot_pairs, types.float32: dot_floats}
 _LINE_LANES = 16  # In a cache line.
 _READ_AHEAD_LANES = 1024
 _SPARSE_AHEAD = 16
@@ -60,7 +62,7 @@ def multiply_strip(
         count, width, *operands = arguments
         for vectors in range(1, TILE_VECTORS + 1):
             with builder.if_then(builder.icmp_signed("==", width, I64(vectors * LANES))):
-                _emit_tiles(builder, panel.dtype, count, vectors, _Operands(*operands))
+                _emit_tiles(builder, x.dtype, count, vectors, _Operands(*operands))
 
     return types.none(types.int64, types.int64, x, types.int64, panel, types.int64, sums, types.int64), generate
 
@@ -106,17 +108,17 @@ def _emit_tiles(builder: Any, dtype: Any, count: Any, vectors: int, operands: _O
 
 def _emit_tile(builder: Any, dtype: Any, rows: int, vectors: int, operands: _Operands) -> None:
     x, x_stride, panel, depth, sums, sums_stride, start, upcoming = operands
-    kind = INTEGERS if dtype == types.int8 else FLOATS
+    kind, stored = FLOATS if dtype == types.float32 else INTEGERS, LANES // 2 if dtype == types.int16 else LANES
     columns = [I64(index * LANES) for index in range(vectors)]
     first = [read(builder, _at(builder, start, column), kind) if start else kind(None) for column in columns]
     tile = [[cgutils.alloca_once_value(builder, value) for value in first] for _ in range(rows)]
     with cgutils.for_range(builder, depth) as loop:
-        line = _at(builder, panel, builder.mul(loop.index, I64(vectors * LANES)))
-        weights = [read(builder, _at(builder, line, column), INTEGERS) for column in columns]
+        line = _at(builder, panel, builder.mul(loop.index, I64(vectors * stored)))
+        weights = [_read_weights(builder, _at(builder, line, I64(index * stored)), dtype) for index in range(vectors)]
         if upcoming:
             emit_prefetch(builder, _at(builder, upcoming, builder.mul(loop.index, I64(PANEL // 4))))
         else:
-            for lane in range(0, vectors * LANES, _LINE_LANES):
+            for lane in range(0, vectors * stored, _LINE_LANES):
                 emit_prefetch(builder, _at(builder, line, I64(_READ_AHEAD_LANES + lane)))
         for row, cells in enumerate(tile):
             spread = broadcast(builder, builder.load(_at(builder, x, builder.mul(x_stride, I64(row)), loop.index)))
@@ -127,6 +129,12 @@ def _emit_tile(builder: Any, dtype: Any, rows: int, vectors: int, operands: _Ope
             value = builder.load(cell)
             place = _at(builder, sums, builder.mul(sums_stride, I64(row)), column)
             write(builder, place, builder.sitofp(value, FLOATS) if kind is INTEGERS else value)
+
+
+def _read_weights(builder: Any, place: Any, dtype: Any) -> Any:
+    if dtype != types.int16:
+        return read(builder, place, INTEGERS)
+    return builder.sext(read(builder, place, ir.VectorType(I8, 2 * LANES)), SHORTS)
 
 
 def _at(builder: Any, base: Any, *lanes: Any) -> Any:

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from tolka.backends.cpu.simd.pointers import F32, I8, I16, I32, I64, Definition, call
+from tolka.backends.cpu.simd.pointers import F32, I16, I32, I64, Definition, call
 from tolka.backends.cpu.simd.processor import ACTIVATION_OFFSET, LANES
 
 Vector: TypeAlias = Any
@@ -100,14 +100,14 @@ def load(typer: Any, place: Any) -> Definition:
 
 @intrinsic
 def store(typer: Any, place: Any, vector: Any) -> Definition:
-    """To float32, to bfloat16, or, from -127 to 127, to the bytes that the integer dot product expects."""
+    """To float32, int16 or int8; to bfloat16; or, as uint8, from -127 to 127 in the form that `dot_bytes` expects."""
 
     def emit(builder: Any, address: Any, value: Any) -> None:
         if place.dtype == types.uint16:
             value = builder.trunc(builder.lshr(_rounded_bits(builder, value), INTEGERS(16)), ir.VectorType(I16, LANES))
-        elif place.dtype == types.int8:
-            rounded = builder.fadd(value, FLOATS(ROUNDING + ACTIVATION_OFFSET))
-            value = builder.trunc(builder.bitcast(rounded, INTEGERS), ir.VectorType(I8, LANES))
+        elif place.dtype != types.float32:
+            rounded = _nearest_integers(builder, value, 0 if place.dtype.signed else ACTIVATION_OFFSET)
+            value = builder.trunc(rounded, ir.VectorType(ir.IntType(place.dtype.bitwidth), LANES))
         write(builder, address, value)
 
     return _defined(types.none, (place, vector), emit)
@@ -115,12 +115,16 @@ def store(typer: Any, place: Any, vector: Any) -> Definition:
 
 @intrinsic
 def store_pair(typer: Any, place: Any, first: Any, second: Any, gap: Any) -> Definition:
-    """In bfloat16 the two vectors share their lanes. In float32 the second starts `gap` values after the first."""
+    """In bfloat16 and int8 the two vectors alternate. In float32 the second starts `gap` values after the first."""
 
     def emit(builder: Any, address: Any, low: Any, high: Any, distance: Any) -> None:
         if place.dtype == types.float32:
             write(builder, address, low)
             write(builder, builder.gep(address, [distance]), high)
+        elif place.dtype == types.int8:
+            low = builder.and_(_nearest_integers(builder, low), INTEGERS(255))
+            both = builder.or_(low, builder.shl(_nearest_integers(builder, high), INTEGERS(8)))
+            write(builder, address, builder.trunc(both, ir.VectorType(I16, LANES)))
         else:
             low, high = builder.lshr(_rounded_bits(builder, low), INTEGERS(16)), _rounded_bits(builder, high)
             write(builder, address, builder.or_(low, builder.and_(high, _HIGH_HALF)))
@@ -130,21 +134,23 @@ def store_pair(typer: Any, place: Any, first: Any, second: Any, gap: Any) -> Def
 
 @intrinsic
 def load_pair(typer: Any, place: Any) -> Definition:
-    """What `store_pair` wrote with a gap of `LANES`."""
+    """What `store_pair` wrote in bfloat16, or in float32 with a gap of `LANES`."""
 
     def emit(builder: Any, address: Any) -> Any:
         if place.dtype == types.float32:
             both = [read(builder, builder.gep(address, [I32(start)]), FLOATS) for start in (0, LANES)]
         else:
-            both = emit_unpair(builder, read(builder, address, INTEGERS))
+            lanes = read(builder, address, INTEGERS)
+            halves = builder.shl(lanes, INTEGERS(16)), builder.and_(lanes, _HIGH_HALF)
+            both = [builder.bitcast(half, FLOATS) for half in halves]
         return cgutils.pack_array(builder, both)
 
     return _defined(types.UniTuple(_VECTOR, 2), (place,), emit)
 
 
-def emit_unpair(builder: Any, lanes: Any) -> list[Any]:
-    halves = builder.shl(lanes, INTEGERS(16)), builder.and_(lanes, _HIGH_HALF)
-    return [builder.bitcast(half, FLOATS) for half in halves]
+def _nearest_integers(builder: Any, vector: Any, offset: int = 0) -> Any:
+    """In the low 16 bits of each lane."""
+    return builder.bitcast(builder.fadd(vector, FLOATS(ROUNDING + offset)), INTEGERS)
 
 
 def _rounded_bits(builder: Any, vector: Any) -> Any:
