@@ -8,13 +8,14 @@ import numpy as np
 
 from tolka.backends.cpu.kernels.common import buffer, copy_scaled, exponentiate, local, pad_head, share
 from tolka.backends.cpu.kernels.rows import largest_product
-from tolka.backends.cpu.layout import RANGE_ROOM, Precision, Record, round_up
-from tolka.backends.cpu.simd.pointers import Pointer, pointer
+from tolka.backends.cpu.layout import CACHE_LINE, RANGE_ROOM, Precision, Record, round_up
+from tolka.backends.cpu.simd.pointers import Pointer, pointer, prefetch
 from tolka.backends.cpu.simd.processor import LANES, PANEL, TILE_ROWS
 from tolka.backends.cpu.simd.tile import multiply_strip
 from tolka.backends.cpu.simd.vectors import Vector, keep_first, load, maximum, multiply_add, splat, store, store_pair
 from tolka.jit import kernel
 
+_PREFETCHED_BYTES = 8192
 _LARGEST_SHORT = np.float32(32767)
 _LARGEST_TOTAL = np.float32(2**24 - 2**16)  # Of a row of int16, so that its product with bytes fits in 32 bits.
 
@@ -98,6 +99,7 @@ def attend_to_source(op: Record, frame: Record, precision: Precision, task: int,
     for group in range(frame.groups):
         for head in range(first, last):
             ranges, panels, keys, padded = _head_cache(op, frame, precision, group, head)
+            _read_ahead(op, frame, precision, group + (head + 1 == last), head + 1 if head + 1 < last else first)
             for top in range(offsets[group], offsets[group + 1], TILE_ROWS):
                 rows = min(TILE_ROWS, offsets[group + 1] - top)
                 for row in range(rows):
@@ -121,6 +123,15 @@ def attend_to_source(op: Record, frame: Record, precision: Precision, task: int,
         for row in range(frame.rows):
             for column in range(op.heads * width, op.y_stride):
                 buffer(frame, op.y)[row * op.y_stride + column] = 0
+
+
+@kernel
+def _read_ahead(op: Record, frame: Record, precision: Precision, group: int, head: int) -> None:
+    """Prefetch a head's cache. If it is a long one, the products prefetch the rest as they go."""
+    if group < frame.groups:
+        start, _, _, padded = _head_cache(op, frame, precision, group, head)
+        for byte in range(0, min(_PREFETCHED_BYTES, 2 * op.head_stride * (padded + RANGE_ROOM)), CACHE_LINE):
+            prefetch(pointer(start, np.int8) + byte)
 
 
 @kernel

@@ -19,7 +19,7 @@ from tolka.backends.cpu.simd.vectors import FLOATS, INTEGERS, broadcast, read, s
 
 _DOTS = {types.int8: dot_bytes, types.int16: dot_pairs, types.float32: dot_floats}
 _LINE_LANES = 16  # In a cache line.
-_READ_AHEAD_LANES = 1024
+_READ_AHEAD_LANES = 512
 _SPARSE_AHEAD = 16
 
 
