@@ -54,7 +54,7 @@ class Packer:
         """In panels for `multiply_tile`, or for `multiply_sparse`."""
         columns = SPARSE_PANEL if sparse else PANEL
         outputs, inputs = round_up(layer.weight.shape[0], columns), round_up(layer.weight.shape[1])
-        panels = (outputs // columns, inputs * columns), self.precision.weight.dtype.type
+        panels: tuple[tuple[int, ...], type] = (outputs // columns, inputs * columns), self.precision.weight.dtype.type
         arrays = [panels, ((outputs,), np.int32), *[((outputs,), np.float32)] * 2, ((inputs,), np.float32)]
         fill = functools.partial(self._fill_linear, layer, _sparse_panels if sparse else _dense_panels)
         return PackedLinear(*self._reserve((layer, sparse), arrays, fill))

@@ -46,8 +46,9 @@ def multiply_tile(
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        count, *product, first, into, ahead = arguments
-        _emit_tiles(builder, panel.dtype, count, TILE_VECTORS, _Operands(*product, into, I64(PANEL), first, ahead))
+        count, left, stride, right, lanes, first, into, ahead = arguments
+        operands = _Operands(left, stride, right, lanes, into, I64(PANEL), first, ahead)
+        _emit_tiles(builder, panel.dtype, count, TILE_VECTORS, operands)
 
     return types.none(types.int64, x, types.int64, panel, types.int64, start, sums, upcoming), generate
 
