@@ -1,7 +1,7 @@
 """Measure this machine's INT8 and memory ceilings, and the share of them that tolka reaches with a model.
 
 The arithmetic ceiling is the engine's tile on data that never leaves the first-level cache. The memory ceiling is a
-plain read of 1 GB. The engine's work is what the model needs without shortcuts: every matrix, dense, once for each
+plain read of 1 GB. The engine's work is what the model needs on paper: every matrix, dense, once for each
 source token and each hypothesis token in a batch, and read once for each step of a single sentence.
 """
 
@@ -72,7 +72,7 @@ def main() -> None:
     remembered = matrix_size(*(cross_attention.key_value for _, cross_attention, _ in model.decoder_layers))
     for_source = matrix_size(model.encoder_layers) + remembered
     for_target = matrix_size(model.decoder_layers, model.output) - remembered
-    options = {"target": arguments.target, "split": False, "shortcuts": False}
+    options = {"target": arguments.target, "split": False}
     sources = sum(len(stored.source_tokenizer.encode(text)) + 1 for text in texts)
     for beam in (1, 4):
         results = translator.translate(texts, beam=beam, **options)

@@ -19,7 +19,7 @@ from tolka.hardware import resolve_threads
 from tolka.text.lines import read_lines
 
 Job = dict[str, Any]
-PEER, FULL_SEARCH = "CTranslate2", "tolka --no-shortcuts"
+PEER = "CTranslate2"
 PEER_BATCH_TOKENS = (256, 512, 1024, 2048, 4096)
 AVX2 = {
     **{"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2"},
@@ -99,10 +99,6 @@ def report(results: dict[str, dict[str, Any]], references: list[str] | None, tok
         bleu = sacrebleu.corpus_bleu(outputs, [references], tokenize=tokenize, force=True) if references else None
         score, ratio = f"{bleu.score:.2f}" if bleu else "", results[PEER]["seconds"] / seconds
         print(f"{name:22}{len(outputs) / seconds:10.2f}{ratio:7.2f}x{score:>8}{result['megabytes']:9.0f}")
-    same = [
-        one == other for one, other in zip(results["tolka"]["outputs"], results[FULL_SEARCH]["outputs"], strict=True)
-    ]
-    print(f"shortcuts leave {sum(same) / len(same):.2%} of {len(same):,} lines the same")
 
 
 def main() -> None:
@@ -117,7 +113,7 @@ def main() -> None:
     print(f"{PEER} runs with", {name: peer[name] for name in ("workers", "threads", "options", "environment")})
     default = common | {"system": "tolka", "model": arguments.model, "threads": threads, "options": ours}
     run(default, texts[:1])  # Compiles the kernels and packs the weights, as converting does for the peer.
-    jobs = {PEER: peer, "tolka": default, FULL_SEARCH: default | {"options": ours | {"shortcuts": False}}}
+    jobs = {PEER: peer, "tolka": default}
     rounds = [{name: run(job, texts) for name, job in jobs.items()} for _ in range(arguments.rounds)]
     fastest = {name: min((each[name] for each in rounds), key=lambda result: result["seconds"]) for name in jobs}
     report(fastest, references, arguments.tokenize)

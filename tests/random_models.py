@@ -20,8 +20,8 @@ def random_model(seed=0, **settings):
     random = np.random.default_rng(seed)
     weights = {}
     for parameter in model.parameters():
-        spread = 0.2 if len(parameter.shape) == 1 else parameter.shape[1] ** -0.5
-        weights[parameter.name] = random.normal(parameter.role == "gain", spread, parameter.shape).astype(np.float32)
+        deviation = 0.2 if len(parameter.shape) == 1 else parameter.shape[1] ** -0.5
+        weights[parameter.name] = random.normal(parameter.role == "gain", deviation, parameter.shape).astype(np.float32)
     return model, weights
 
 
@@ -38,6 +38,11 @@ def full_pass(model, weights, sources, targets):
     """The reference's logits for every target token of every sentence, end to end."""
     with torch.no_grad():
         return TransformerModule(model, weights).eval().logits(batch_of(sources), batch_of(targets)).numpy()
+
+
+def spread(logits):
+    """The deviation within rows: INT8 shifts each row by a constant, which softmax ignores."""
+    return (logits - logits.mean(axis=1, keepdims=True)).std()
 
 
 def make_decoder(model, weights, backend):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import lines, texts
-from random_models import full_pass, make_decoder, random_model, random_sentences, stepwise
+from random_models import full_pass, make_decoder, random_model, random_sentences, spread, stepwise
 
 import tolka
 from tolka.backends.cpu import packing
@@ -87,7 +87,15 @@ def test_even_attention_to_a_long_source_does_not_overflow():
     source, (target,) = [3] * 2000 + [4], random_sentences(np.random.default_rng(0), [5])
     expected = full_pass(model, weights, [source], [target])
     error = stepwise(make_decoder(model, weights, "int8"), source, target) - expected
-    assert error.std() < 0.08 * expected.std()
+    assert spread(error) < 0.08 * expected.std()
+
+
+def test_int8_is_unharmed_by_what_all_output_rows_share():
+    model, weights = random_model(tie_embeddings=False)
+    source, target = random_sentences(np.random.default_rng(0), [9, 9])
+    expected = full_pass(model, weights, [source], [target])
+    weights["output.weight"] += 100 * weights["output.weight"][0]
+    assert spread(stepwise(make_decoder(model, weights, "int8"), source, target) - expected) < 0.08 * expected.std()
 
 
 def test_what_a_translator_did_before_leaves_no_trace(toy, toy_model, toy_translator):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from random_models import batch_of, full_pass, make_decoder, random_model, random_sentences, stepwise
+from random_models import batch_of, full_pass, make_decoder, random_model, random_sentences, spread, stepwise
 
 from tolka.backends.torch.module import TransformerModule
 from tolka.model.positions import SCHEMES
@@ -57,7 +57,7 @@ def test_int8_stays_close_to_float32(settings):
     source, target = random_sentences(np.random.default_rng(1), [21, 19])
     expected = full_pass(model, weights, [source], [target])
     error = stepwise(make_decoder(model, weights, "int8"), source, target) - expected
-    assert 0 < error.std() < 0.08 * expected.std()
+    assert 0 < spread(error) < 0.08 * expected.std()
 
 
 @each_model

@@ -25,7 +25,7 @@ def german(translator, sentences=SENTENCES, **settings):
     "penalty", [{}, {"length_exponent": 0}, {"length_penalty": "gnmt", "length_exponent": 0.6}], ids=str
 )
 def test_scoring_a_found_translation_returns_the_searchs_score(t5, penalty):
-    found = german(t5, shortcuts=False, **penalty)
+    found = german(t5, **penalty)
     scores = t5.score(SENTENCES, texts(found), target="de", **penalty)
     assert scores == pytest.approx([each.score for each in found], abs=1e-4)
 
@@ -38,7 +38,7 @@ def test_a_wrong_translation_scores_lower(t5):
 
 
 def test_n_best_is_ranked_and_led_by_the_translation(t5):
-    for result, alone in zip(german(t5, n_best=3), german(t5, shortcuts=False), strict=True):
+    for result, alone in zip(german(t5, n_best=3), german(t5), strict=True):
         scores = [each.score for each in result.n_best]
         assert len(set(texts(result.n_best))) == 3
         assert scores == sorted(scores, reverse=True)
@@ -70,7 +70,7 @@ def test_the_seed_alone_decides_the_samples(toy, toy_model):
 
 @pytest.mark.parametrize("narrow", [{"top_k": 1}, {"top_p": 1e-6}, {"temperature": 1e-3}], ids=str)
 def test_the_narrowest_sampling_is_greedy(t5, narrow):
-    assert texts(german(t5, **narrow)) == texts(german(t5, beam=1, shortcuts=False))
+    assert texts(german(t5, **narrow)) == texts(german(t5, beam=1))
 
 
 def test_a_prefix_opens_only_the_first_sentence(t5):
@@ -80,7 +80,7 @@ def test_a_prefix_opens_only_the_first_sentence(t5):
 
 
 def test_a_prefix_counts_in_the_score(t5):
-    (result,) = german(t5, SENTENCES[0], prefix="Mittags", shortcuts=False)
+    (result,) = german(t5, SENTENCES[0], prefix="Mittags")
     assert t5.score(SENTENCES[0], result.text, target="de") == pytest.approx([result.score], abs=1e-4)
 
 
@@ -95,8 +95,8 @@ def test_mbr_ranks_samples_by_their_mean_chrf(t5):
 
 def test_an_ensemble_of_twins_equals_one_of_them(toy, toy_model, toy_translator):
     sentences = lines(toy / "test.en")[:100]
-    twins, one = tolka.Translator([toy_model] * 2), toy_translator.translate(sentences, shortcuts=False)
-    assert texts(together := twins.translate(sentences, shortcuts=False)) == texts(one)
+    twins, one = tolka.Translator([toy_model] * 2), toy_translator.translate(sentences)
+    assert texts(together := twins.translate(sentences)) == texts(one)
     assert [each.score for each in together] == pytest.approx([each.score for each in one], abs=1e-4)
 
 

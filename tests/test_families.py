@@ -18,6 +18,7 @@ from oracles import (
     assert_same_tokens,
     our_logits,
 )
+from random_models import spread
 
 import tolka
 from tolka.store.load import load_model
@@ -311,5 +312,5 @@ def test_int8_is_unharmed_by_a_huge_gain_that_the_next_weights_undo(built, copy)
     source, target = map(plain.source_tokenizer.encode, SENTENCES[:2])
     exact = our_logits(plain, source, target)
     np.testing.assert_allclose(our_logits(inflated, source, target), exact, atol=1e-3)
-    usual, actual = ((our_logits(model, source, target, "int8") - exact).std() for model in (plain, inflated))
+    usual, actual = (spread(our_logits(model, source, target, "int8") - exact) for model in (plain, inflated))
     assert actual < 1.5 * usual < 0.15 * exact.std()

@@ -196,3 +196,9 @@ def test_dropout_keeps_the_mean_and_varies():
     first, second = dropout(ones), dropout(ones)
     assert first.mean() == pytest.approx(1, abs=0.01)
     assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.25**2, abs=0.005)
+
+
+def test_a_shape_that_no_memory_holds_is_refused_at_once(toy, tmp_path):
+    with pytest.raises(tolka.TolkaError, match="GB to train"):
+        tolka.train(pair(toy, "train"), pair(toy, "dev"), "en", "de", tmp_path / "m", settings={"model.width": 10**7})
+    assert not (tmp_path / "m").exists()

@@ -1,4 +1,4 @@
-"""How many processors this process may use."""
+"""The processors and memory that this process may use."""
 
 import math
 import os
@@ -16,6 +16,11 @@ def resolve_threads(requested: int | None) -> int:
         return requested
     visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(visible, container_quota() or visible)
+
+
+def physical_memory() -> float:
+    """In bytes; infinite where the system does not say."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
 
 
 def container_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:

@@ -62,7 +62,6 @@ def add_search(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=placeholder, help=purpose)
     add_length_penalty(group)
     group.add_argument("--sample", action="store_const", const=True, help="draw tokens by their probability")
-    group.add_argument("--no-shortcuts", dest="shortcuts", action="store_const", const=False, help="search in full")
     group.add_argument("--prefix", default="", metavar="TEXT", help="start each translation with this")
 
 
@@ -77,5 +76,5 @@ def open_translator(arguments: argparse.Namespace) -> "tolka.Translator":
 
 
 def translation_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("source", "target", "raw", "prefix", "length_penalty", "length_exponent", "sample", "shortcuts", *_SEARCH)
+    names = ("source", "target", "raw", "prefix", "length_penalty", "length_exponent", "sample", *_SEARCH)
     return {"split": not arguments.no_split, **{name: getattr(arguments, name) for name in names}}

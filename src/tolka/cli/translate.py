@@ -7,9 +7,9 @@ import json
 import logging
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import cast
+from typing import IO, BinaryIO, cast
 
 from tolka.cli.options import add_model, add_search, open_translator, translation_options
 from tolka.errors import TolkaError
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise TolkaError("--n-best needs --jsonl, so that each line in still has one line out")
     with ExitStack() as stack:
         stream, name = _open_source(arguments, stack)
-        output = stack.enter_context(atomic_write(arguments.output)) if arguments.output else sys.stdout.buffer
+        output = _open_output(arguments.output, stream, stack)
         translator, options = open_translator(arguments), translation_options(arguments)
         translator.translate([], **options)  # A bad option fails now, not after the first line has been typed.
         number = 0
@@ -53,8 +53,21 @@ def _open_source(arguments: argparse.Namespace, stack: ExitStack) -> tuple[io.Bu
     if arguments.texts:
         return io.BytesIO(b"".join(os.fsencode(text) + b"\n" for text in arguments.texts)), "the text"
     if not arguments.input:
+        if sys.stdin is None:
+            raise TolkaError("standard input is closed; give text or --input")
         return cast(io.BufferedIOBase, sys.stdin.buffer), "standard input"
-    stream = stack.enter_context(open_input(arguments.input))
-    if arguments.output and arguments.output.is_file() and arguments.output.samefile(arguments.input):
-        raise TolkaError(f"{arguments.output} is the input file; choose another output")
-    return stream, str(arguments.input)
+    return stack.enter_context(open_input(arguments.input)), str(arguments.input)
+
+
+def _open_output(path: Path | None, source: io.BufferedIOBase, stack: ExitStack) -> BinaryIO:
+    if path is None or _is_open_as(path, sys.stdout):  # Replacing that file would lose what a shell's >> keeps.
+        return sys.stdout.buffer
+    if _is_open_as(path, source):
+        raise TolkaError(f"{path} is the input file; choose another output")
+    return stack.enter_context(atomic_write(path))
+
+
+def _is_open_as(path: Path, stream: io.IOBase | IO[str]) -> bool:
+    with suppress(OSError):  # The stream may be text in memory.
+        return path.is_file() and os.path.samestat(path.stat(), os.fstat(stream.fileno()))
+    return False

@@ -28,7 +28,6 @@ class DecodingConfig(Config, frozen=True):
     top_p: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     seed: Index = 0
     mbr: Annotated[int, msgspec.Meta(ge=0, le=MAX_SAMPLES)] = 0
-    shortcuts: bool = True
 
     @property
     def samples(self) -> int:

@@ -47,3 +47,7 @@ class Settings(Config, frozen=True):
     vocabulary: VocabularyConfig = VocabularyConfig()
     train: TrainConfig = TrainConfig()
     decoding: DecodingConfig = DecodingConfig()
+
+    def __post_init__(self) -> None:
+        if self.decoding.min_length >= self.model.max_length:
+            raise ValueError("decoding.min_length must be below model.max_length")

@@ -45,8 +45,6 @@ def advance(
             if cut_off or position < sentence["unscored"]:  # There is one candidate, and it is certain.
                 log_probabilities[first + parent, 0] = 0
         kept = rank = 0
-        pace = endings[slot, 0]["score"] * divisors[length] if sentence["finished"] else -np.inf
-        floor = pace - rules["ending_margin"]
         while kept < beam and not (at_limit and rank >= beam):
             parent = _best_parent(scores, log_probabilities, cursors, first, hypotheses)
             if parent < 0:
@@ -54,9 +52,6 @@ def advance(
             token = tokens[first + parent, cursors[parent]]
             score = scores[first + parent] + log_probabilities[first + parent, cursors[parent]]
             cursors[parent] += 1
-            if score < floor:
-                break
-            floor = max(floor, score - rules["margin"])
             if token != rules["end"] and not at_limit:
                 row = next_rows + kept
                 next_frontier[TOKENS, row], next_frontier[POSITIONS, row] = token, length

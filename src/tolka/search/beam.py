@@ -39,20 +39,13 @@ class Hypothesis(NamedTuple):
     complete: bool  # False if the length limit cut it off.
 
 
-def _margins(decoding: DecodingConfig) -> tuple[float, float]:
-    """In nats. Hypotheses that trail by more rarely win, unless the length penalty rewards running on."""
-    if not decoding.shortcuts or decoding.n_best > 1 or decoding.length_exponent > 1:
-        return np.inf, np.inf
-    return 1.2 + np.log(decoding.width), np.log(decoding.width)
-
-
 class BeamSearch:
     def __init__(self, decoder: Decoder, rules: SearchRules, slots: int, max_length: int) -> None:
         """No task may have a `max_length` above this one."""
         self._decoder, self._end, self._n_best = decoder, rules.end, rules.decoding.n_best
         decoding, beam = rules.decoding, rules.decoding.width
         limits = decoding.min_length, decoding.force_end, decoding.no_repeat_ngram, state.STOP_RULES[decoding.stop]
-        self._rules = np.array([(rules.end, *limits, *_margins(decoding))], state.RULES)
+        self._rules = np.array([(rules.end, *limits)], state.RULES)
         self._free_slots, self._keys = list(reversed(range(slots))), [0] * slots
         self._sentences, self._endings = np.empty(slots, state.SENTENCE), np.empty((slots, beam), state.ENDING)
         self._history = np.empty((slots, max_length, beam), state.LINK)

@@ -53,4 +53,4 @@ class Decoder(Caches, Protocol):
 
 class ModelDecoder(Decoder, Protocol):
     def logits(self, rows: Rows, parents: Integers) -> Floats:
-        """Take a step, and return every token's score: [rows, vocabulary]."""
+        """Take a step, and return every token's score, up to a constant for each row: [rows, vocabulary]."""

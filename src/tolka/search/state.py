@@ -12,13 +12,7 @@ STOP_RULES = {"first": 0, "unlikely": 1, "never": 2}
 STOP_FIRST, STOP_UNLIKELY, STOP_NEVER = STOP_RULES.values()
 
 # One for the whole search.
-RULES = np.dtype(
-    [
-        *((name, np.int64) for name in ("end", "min_length", "force_end", "no_repeat_ngram", "stop")),
-        ("margin", np.float64),  # A hypothesis this far below the step's best is dropped,
-        ("ending_margin", np.float64),  # and so is one this far below the pace of the best finished one.
-    ]
-)
+RULES = np.dtype([(name, np.int64) for name in ("end", "min_length", "force_end", "no_repeat_ngram", "stop")])
 # One for each slot. Its first `forced` tokens are given; the first `unscored` of those cost nothing.
 SENTENCE = np.dtype([(name, np.int64) for name in ("max_length", "forced", "unscored", "start", "finished")])
 # endings[slot, rank]: the finished hypotheses, best first, each as its last token and a link into the history.

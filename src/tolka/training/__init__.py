@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tolka.config.manifest import Language, Route
+from tolka.config.model import ModelConfig
 from tolka.config.resolve import read_overrides, resolve_settings
 from tolka.data.corpus import Corpus
 from tolka.errors import TolkaError, require_count, require_torch
 from tolka.files import PathLike, require_empty_folder
-from tolka.hardware import resolve_threads
+from tolka.hardware import physical_memory, resolve_threads
 from tolka.text.languages import check_language_code
 from tolka.training.preparation import choose_preset, prepare
 from tolka.training.record import TrainingResult
@@ -56,7 +57,7 @@ def train(
     overrides = read_overrides(None if config is None else Path(config), settings or {})
     if steps is not None:
         overrides["train.steps"] = steps
-    resolve_settings(preset or "tiny", overrides)  # A mistyped setting fails before any data is read.
+    _check_memory(resolve_settings(preset or "tiny", overrides).model)  # A bad setting fails before any data is read.
     require_empty_folder(Path(output))
     training_corpus, dev_corpus = Corpus(train), Corpus(dev)
     resolved = resolve_settings(preset or choose_preset(len(training_corpus), minutes, threads), overrides)
@@ -70,6 +71,18 @@ def train(
 
     deadline = None if minutes is None else started + 60 * minutes
     return run(prepared, Budget(started, deadline, resolved.train.steps), Path(output), seed, threads)
+
+
+def _check_memory(model: ModelConfig) -> None:
+    """By a low estimate: the layers' matrices in float32, with a gradient and one optimiser state each."""
+    parameters = 0
+    for name, stack in (("encoder", model.encoder), ("decoder", model.decoder)):
+        attention = model.stack_heads(name) * model.head_width if model.head_width else model.width
+        parameters += stack.layers * model.width * (4 * attention + 2 * model.stack_feed_forward(name))
+    if (needed := 12 * parameters) > physical_memory():
+        raise TolkaError(
+            f"a model of this shape needs over {needed / 1e9:,.0f} GB to train, more than this machine has"
+        )
 
 
 def _check_arguments(source: str, target: str, minutes: float | None, steps: int | None, seed: int) -> None:

@@ -26,7 +26,6 @@ class Setup:
         source: str | None,
         target: str | None,
         raw: bool,
-        exact: bool,
         changes: Mapping[str, object],
     ) -> None:
         manifest, marks = model.manifest, model.manifest.tokens
@@ -40,6 +39,10 @@ class Setup:
         # A limit that the caller set holds as it is. So does the model's own in raw mode.
         self._by_ratio = not ("max_length" in changes or (raw and decoding.max_length))
         self._model_limit = manifest.model.max_length
+        if decoding.min_length >= self._model_limit:
+            raise TolkaError(
+                f"min_length ({decoding.min_length}) must be below the model's limit of {self._model_limit}"
+            )
         banned = np.zeros(manifest.model.vocabulary_size, np.int64)
         if not raw:
             non_text = [token for token in model.target_tokenizer.non_text_tokens() if token < len(banned)]
@@ -49,7 +52,6 @@ class Setup:
         decoding = msgspec.structs.replace(
             decoding,
             min_length=max(decoding.min_length, not raw and self._longest > 1),
-            shortcuts=decoding.shortcuts and not exact,
         )
         self.rules = SearchRules(decoding, marks.end, banned)
 

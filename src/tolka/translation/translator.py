@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from tolka.backends.cpu.engine import PRECISIONS, CpuEngine
 from tolka.backends.engine import Engine
@@ -53,11 +53,11 @@ class Translator:
         self._model = members[0]
         self._engines = [_make_engine(member, backend, self.precision, self.threads) for member in members]
         self._lock = threading.Lock()
-        self._setups = functools.lru_cache(16, typed=True)(functools.partial(_setup, self._model, self.precision))
+        self._setups = functools.lru_cache(16, typed=True)(functools.partial(_setup, self._model))
 
     def languages(self, source: str | None = None, target: str | None = None) -> tuple[str, str]:
         """The model's own codes for these. If none or several fit, the error lists what the model has."""
-        direction = self._setups(source, target, False).direction
+        direction = self._setup(source, target, False).direction
         return direction.source.code, direction.target.code
 
     def translate(
@@ -81,8 +81,10 @@ class Translator:
             prefix: what every translation must start with, or one such string for each text.
             decoding: changes to the model's `DecodingConfig`, such as `beam=1`, `n_best=3` or `temperature=0.7`.
         """
-        setup, checked = self._setups(source, target, raw, **decoding), _checked(texts)
-        prefixes = _checked([prefix] * len(checked) if isinstance(prefix, str) else prefix, "prefix", len(checked))
+        setup, checked = self._setup(source, target, raw, **decoding), _checked(texts)
+        prefixes = _checked(
+            [prefix or ""] * len(checked) if isinstance(prefix, str | None) else prefix, "prefix", len(checked)
+        )
         plans = [setup.segmenter.raw(text) if raw else setup.segmenter.plan(text, split) for text in checked]
         tokenizer = self._model.target_tokenizer
         tasks = [
@@ -117,7 +119,7 @@ class Translator:
         """The score of each pair, taken as one segment. With `length_exponent=0` it is the log-probability."""
         penalty = {"length_penalty": length_penalty, "length_exponent": length_exponent}
         setup, checked = (
-            self._setups(source, target, raw, **penalty, beam=1, n_best=1, shortcuts=False),
+            self._setup(source, target, raw, **penalty, beam=1, n_best=1),
             _checked(texts),
         )
         tasks = [
@@ -127,17 +129,24 @@ class Translator:
         found = self._search(setup, tasks)
         return [found[task][0].score for task in tasks]
 
+    def _setup(self, source: str | None, target: str | None, raw: bool, /, **decoding: object) -> Setup:
+        for name, code in {"source": source, "target": target}.items():
+            if not isinstance(code, str | None):
+                raise TolkaError(f"{name} is {type(code).__name__}, not a language code")
+        for name, value in decoding.items():
+            if not isinstance(value, Hashable):
+                raise TolkaError(f"bad setting {name}: it cannot be a {type(value).__name__}")
+        return self._setups(source, target, raw, **decoding)
+
     def _search(self, setup: Setup, tasks: Iterable[Task]) -> dict[Task, list[Hypothesis]]:
         distinct = list(dict.fromkeys(tasks))
         with self._lock:
             return dict(zip(distinct, search_all(self._engines, setup.rules, distinct), strict=True))
 
 
-def _setup(
-    model: StoredModel, precision: str, source: str | None, target: str | None, raw: bool, /, **decoding: object
-) -> Setup:
+def _setup(model: StoredModel, source: str | None, target: str | None, raw: bool, /, **decoding: object) -> Setup:
     changes = {name: value for name, value in decoding.items() if value is not None}
-    return Setup(model, source, target, raw, precision == "float32", changes)
+    return Setup(model, source, target, raw, changes)
 
 
 def _make_engine(model: StoredModel, backend: str, precision: str, threads: int) -> Engine:
@@ -150,7 +159,7 @@ def _make_engine(model: StoredModel, backend: str, precision: str, threads: int)
 
 
 def _checked(texts: str | Iterable[str], kind: str = "text", count: int | None = None) -> list[str]:
-    checked = [texts] if isinstance(texts, str) else list(texts)
+    checked = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
     if count not in (None, len(checked)):
         raise TolkaError(f"each text needs one {kind}, but there are {count} and {len(checked)}")
     for number, text in enumerate(checked, 1):

@@ -147,15 +147,20 @@ class Packer:
         scales[:], factors[:] = layer.scale, 1
         bias[:outputs] = self._weights[layer.bias.name] if layer.bias else 0
         bias[outputs:] = -np.inf if layer.weight.role == "table" else 0  # Padding must not be chosen as a token.
+        centre = np.zeros(inputs, np.float32)
         if self.quantised:
+            # Softmax ignores what all tokens' rows share, and in T5 that part would cause most of the rounding error.
+            if layer.weight.role == "table":
+                centre = matrix.mean(axis=0, dtype=np.float64).astype(np.float32)
             # A model may make an input huge and its weights small to match. Moving each column's size from the
             # weights to the input undoes that, so that one input cannot take the 8 bits from all the others.
-            sizes = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+            parts = (matrix[top : top + _ROWS_AT_ONCE] - centre for top in range(0, outputs, _ROWS_AT_ONCE))
+            sizes = np.sqrt(np.sum([np.einsum("ij,ij->j", part, part) for part in parts], axis=0))
             factors[:inputs] = np.maximum(sizes / max(sizes.max(), 1e-30), 1e-9)
         for top in range(0, len(scales), _ROWS_AT_ONCE):
             rows = slice(top, top + _ROWS_AT_ONCE)
             block = np.zeros((len(scales[rows]), len(factors)), np.float32)
-            block[: len(matrix[rows]), :inputs] = matrix[rows] / factors[:inputs]
+            block[: len(matrix[rows]), :inputs] = (matrix[rows] - centre) / factors[:inputs]
             if self.quantised:  # One scale for each output.
                 steps = np.maximum(np.abs(block).max(axis=1), 1e-30) / 127
                 block = np.rint(block / steps[:, None])
