@@ -69,7 +69,7 @@ def search_options(arguments: argparse.Namespace) -> tuple[Job, Job]:
 
 
 def fastest_peer(base: Job, threads: int, sample: list[str]) -> Job:
-    """Tune one setting after another: threads, packed weights, batch size, then threads again."""
+    """Tune one setting after another: the matrix library, the threads, then the batch size."""
     layouts = [
         {"workers": workers, "threads": each}
         for workers, each in dict.fromkeys([(threads, 1), (max(1, threads // 2), min(2, threads)), (1, threads)])
@@ -83,12 +83,11 @@ def fastest_peer(base: Job, threads: int, sample: list[str]) -> Job:
     batches = [
         {"options": base["options"] | {"batch_type": "tokens", "max_batch_size": size}} for size in PEER_BATCH_TOKENS
     ]
-    best, seconds = base | layouts[0] | libraries[0] | batches[2], {}
-    for choices in (layouts, libraries) if base["single"] else (layouts, libraries, batches, layouts):
-        tried = {json.dumps(job, sort_keys=True): job for job in (best | choice for choice in choices)}
-        for key in tried.keys() - seconds.keys():
-            seconds[key] = run(tried[key], sample)["seconds"]
-        best = tried[min(tried, key=seconds.__getitem__)]
+    best = base | layouts[0] | libraries[0] | batches[2]
+    # The libraries differ severalfold, so a part of the sample tells them apart.
+    for choices, texts in ((libraries, sample[:: 1 if base["single"] else 4]), (layouts, sample), (batches, sample)):
+        if choices is not batches or not base["single"]:
+            best = min((best | choice for choice in choices), key=lambda job, texts=texts: run(job, texts)["seconds"])
     return best
 
 

@@ -19,6 +19,7 @@ PRECISIONS = {
 }
 
 _ROWS_FOR_A_WORKER = 32  # With fewer, a worker mostly waits for weights, which a team reads only once.
+_WORTH_A_TEAM = 12_000_000  # Multiplications a step. Reading the weights makes one row cost as much as four.
 
 
 class CpuEngine:
@@ -34,7 +35,8 @@ class CpuEngine:
     @contextmanager
     def decoders(self, rows: int, teams: bool = True) -> Iterator[list[ModelDecoder]]:
         workers = max(1, min(self._threads, rows // _ROWS_FOR_A_WORKER))
-        team = min(self._threads // workers, MAX_TEAM if teams else 1)
+        worthwhile = teams and self._program.step_products * max(rows, 4) >= _WORTH_A_TEAM
+        team = min(self._threads // workers, MAX_TEAM if worthwhile else 1)
         lent = [self._idle.pop() if self._idle else self.decoder() for _ in range(workers)]
         helping = []
         try:

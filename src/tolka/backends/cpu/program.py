@@ -31,6 +31,8 @@ class Program:
         self.encode, self.step = self._pass(0, encoded), self._pass(encoded, stepped)
         self.logits = self._pass(stepped, len(recorder))
         self.source_width, self.target_width = recorder.cache_widths["source"], recorder.cache_widths["target"]
+        step = self.instructions[encoded:stepped]
+        self.step_products = int((step["depth"] * step["panels"]).sum()) * 4 * PANEL  # For one row, roughly.
         self.local_stride = self._local_size()
 
     def _local_size(self) -> int:
