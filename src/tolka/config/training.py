@@ -1,17 +1,12 @@
 """The settings of a training run."""
 
-from typing import Annotated, Literal
-
-import msgspec
+from typing import Literal
 
 from tolka.config.base import Config, Count, Fraction, Index, NonNegative, Positive
+from tolka.config.data import DataConfig, VocabularyConfig
 from tolka.config.decoding import DecodingConfig
+from tolka.config.finetuning import FinetuneConfig
 from tolka.config.model import ModelConfig
-
-
-class VocabularyConfig(Config, frozen=True):
-    size: Annotated[int, msgspec.Meta(ge=270, le=1_000_000)] | None = None
-    algorithm: Literal["bpe", "unigram"] = "bpe"
 
 
 class TrainConfig(Config, frozen=True):
@@ -35,7 +30,11 @@ class TrainConfig(Config, frozen=True):
     average_spacing: Fraction = 0.02
     validate_every: Count | None = None
     patience: Count = 4
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    gradient_checkpointing: bool = False
+    compress_activations: bool = False
+    checkpoint_minutes: Positive = 5.0
+    tensorboard: bool = False
 
     def __post_init__(self) -> None:
         if (self.average_last - 1) * self.average_spacing >= 1:
@@ -45,7 +44,9 @@ class TrainConfig(Config, frozen=True):
 class Settings(Config, frozen=True):
     model: ModelConfig = ModelConfig()
     vocabulary: VocabularyConfig = VocabularyConfig()
+    data: DataConfig = DataConfig()
     train: TrainConfig = TrainConfig()
+    finetune: FinetuneConfig = FinetuneConfig()
     decoding: DecodingConfig = DecodingConfig()
 
     def __post_init__(self) -> None:

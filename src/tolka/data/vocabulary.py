@@ -11,8 +11,8 @@ from typing import Any
 
 import sentencepiece
 
+from tolka.config.data import VocabularyConfig
 from tolka.config.manifest import SpecialTokens
-from tolka.config.training import VocabularyConfig
 from tolka.data.corpus import Corpus
 from tolka.errors import TolkaError
 from tolka.text.sentencepiece_tokenizer import SentencePieceTokenizer
