@@ -9,6 +9,7 @@ from tolka.backends.cpu import layout
 from tolka.backends.cpu.interpreter import WORTH_SHARING
 from tolka.backends.cpu.layout import round_up
 from tolka.backends.cpu.packing import Packer
+from tolka.backends.cpu.scratch import Buffer, tabulate
 from tolka.backends.cpu.simd.processor import PANEL, SPARSE_PANEL
 from tolka.config.model import Activation
 from tolka.model.parts import Embedding, Linear, Norm, Site
@@ -17,12 +18,6 @@ _ELEMENTWISE_COST = 8  # One value of a norm or the like, in multiplications of 
 _ATTENTION_COST = 200  # One feature of a query, at the length of a typical sentence.
 _SPARSE_FROM = 1024  # Inputs. Narrower ReLU layers have too few zeros to repay listing the rest.
 _SPARSE_GAIN = 4
-
-
-@dataclass(eq=False)
-class Buffer:
-    stride: int
-    offset: int = layout.ABSENT  # Set when the program is finished.
 
 
 @dataclass(frozen=True)
@@ -122,25 +117,8 @@ class Recorder:
         self._record(layout.CHOOSE, summary, 0)
 
     def finish(self, base: int) -> np.ndarray:
-        """The instructions, for weights packed at `base`. A buffer takes the lowest scratch free in its life."""
-        last_use = {
-            value: index
-            for index, fields in enumerate(self._instructions)
-            for value in fields.values()
-            if isinstance(value, Buffer)
-        }
-        records = []
-        live: list[Buffer] = []
-        for index, fields in enumerate(self._instructions):
-            live = sorted((each for each in live if last_use[each] >= index), key=lambda each: each.offset)
-            if isinstance(output := fields["y"], Buffer):
-                output.offset = _first_gap(live, output.stride)
-                live.append(output)
-            record: dict[str, float] = dict.fromkeys(layout.INSTRUCTION.names or (), 0)
-            for name, value in fields.items():
-                record[name] = value.offset if isinstance(value, Buffer) else value
-            records.append(tuple(record.values()))
-        program = np.array(records, layout.INSTRUCTION)
+        """The instructions, for weights packed at `base`."""
+        program, _ = tabulate(self._instructions, layout.INSTRUCTION)
         for name in ("weight", "bias", "scales", "starts"):
             program[name][program[name] != 0] += base
         return program
@@ -185,12 +163,3 @@ class Recorder:
         )
         self._instructions.append({**common, **inputs, "y": y.buffer, "y_stride": y.buffer.stride, **fields})
         return y
-
-
-def _first_gap(live: list[Buffer], size: int) -> int:
-    start = 0
-    for buffer in live:
-        if buffer.offset - start >= size:
-            break
-        start = buffer.offset + buffer.stride
-    return start

@@ -25,23 +25,27 @@ def embed(op: Record, frame: Record, precision: Precision, task: int, tasks: int
 
 @kernel
 def norm(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
-    stride, width = op.x_stride, np.float32(op.width)
-    gain, bias = pointer(op.weight, np.float32), pointer(op.bias, np.float32)
+    stride, gain, bias = op.x_stride, pointer(op.weight, np.float32), pointer(op.bias, np.float32)
     first, last = share(frame.rows, task, tasks)
     for row in range(first, last):
         x, y = buffer(frame, op.x) + row * stride, buffer(frame, op.y) + row * stride
-        sums = squares = splat(0.0)
-        if op.centred:
-            for column in range(0, stride, LANES):
-                sums = sums + load(x + column)
-        mean = total(sums) / width
-        for column in range(0, stride, LANES):
-            deviation = load(x + column) - mean
-            squares = multiply_add(deviation, deviation, squares)
-        variance = (total(squares) - np.float32(stride - op.width) * mean * mean) / width  # Less the padding's share.
-        scale = np.float32(1) / np.sqrt(max(variance, np.float32(0)) + np.float32(op.factor))
+        mean, scale = moments(x, op.width, stride, op.centred, op.factor)
         for column in range(0, stride, LANES):
             store(y + column, multiply_add((load(x + column) - mean) * scale, load(gain + column), load(bias + column)))
+
+
+@kernel
+def moments(x: Pointer, width: int, stride: int, centred: int, epsilon: float) -> tuple[np.float32, np.float32]:
+    """What a norm subtracts from a row, and what it then multiplies by."""
+    sums = squares = splat(0.0)
+    for column in range(0, stride if centred else 0, LANES):
+        sums = sums + load(x + column)
+    mean = total(sums) / np.float32(width)
+    for column in range(0, stride, LANES):
+        deviation = load(x + column) - mean
+        squares = multiply_add(deviation, deviation, squares)
+    variance = (total(squares) - np.float32(stride - width) * mean * mean) / np.float32(width)  # Less the padding.
+    return mean, np.float32(1) / np.sqrt(max(variance, np.float32(0)) + np.float32(epsilon))
 
 
 @kernel

@@ -34,6 +34,8 @@ class _Operands(NamedTuple):
     sums_stride: Any
     start: Any = None
     upcoming: Any = None
+    x_step: Any = None  # With these two, the operands may be parts of larger matrices, and x may be transposed.
+    line_step: Any = None
 
 
 @intrinsic
@@ -61,11 +63,29 @@ def multiply_strip(
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         count, width, *operands = arguments
-        for vectors in range(1, TILE_VECTORS + 1):
-            with builder.if_then(builder.icmp_signed("==", width, I64(vectors * LANES))):
-                _emit_tiles(builder, x.dtype, count, vectors, _Operands(*operands))
+        _emit_strips(builder, x.dtype, count, width, _Operands(*operands))
 
     return types.none(types.int64, types.int64, x, types.int64, panel, types.int64, sums, types.int64), generate
+
+
+@intrinsic
+def multiply_strided(
+    typer: Any, shape: Any, x: Any, x_strides: Any, panel: Any, line_step: Any, start: Any, sums: Any, sums_stride: Any
+) -> Definition:
+    """sums[row][column] = start[column] + the sum over i of x[row, i] . panel[i * line_step + column].
+
+    `shape` is (rows, columns, depth), `x_strides` are those of row and i, and `start` may be None.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        sizes, left, strides, right, step, first, into, into_stride = arguments
+        (count, width, depth), (stride, x_step) = (cgutils.unpack_tuple(builder, each) for each in (sizes, strides))
+        first = None if start == types.none else first
+        operands = _Operands(left, stride, right, depth, into, into_stride, first, None, x_step, step)
+        _emit_strips(builder, panel.dtype, count, width, operands)
+
+    pair, triple = (types.UniTuple(types.int64, count) for count in (2, 3))
+    return types.none(triple, x, pair, panel, types.int64, start, sums, types.int64), generate
 
 
 @intrinsic
@@ -101,6 +121,12 @@ def multiply_sparse(typer: Any, x: Any, inputs: Any, depth: Any, panel: Any, sum
     return types.none(x, inputs, types.int64, panel, sums), generate
 
 
+def _emit_strips(builder: Any, dtype: Any, count: Any, width: Any, operands: _Operands) -> None:
+    for vectors in range(1, TILE_VECTORS + 1):
+        with builder.if_then(builder.icmp_signed("==", width, I64(vectors * LANES))):
+            _emit_tiles(builder, dtype, count, vectors, operands)
+
+
 def _emit_tiles(builder: Any, dtype: Any, count: Any, vectors: int, operands: _Operands) -> None:
     for rows in range(1, TILE_ROWS + 1):
         with builder.if_then(builder.icmp_signed("==", count, I64(rows))):
@@ -108,21 +134,22 @@ def _emit_tiles(builder: Any, dtype: Any, count: Any, vectors: int, operands: _O
 
 
 def _emit_tile(builder: Any, dtype: Any, rows: int, vectors: int, operands: _Operands) -> None:
-    x, x_stride, panel, depth, sums, sums_stride, start, upcoming = operands
+    x, x_stride, panel, depth, sums, sums_stride, start, upcoming, x_step, line_step = operands
     kind, stored = FLOATS if dtype == types.float32 else INTEGERS, LANES // 2 if dtype == types.int16 else LANES
     columns = [I64(index * LANES) for index in range(vectors)]
     first = [read(builder, _at(builder, start, column), kind) if start else kind(None) for column in columns]
     tile = [[cgutils.alloca_once_value(builder, value) for value in first] for _ in range(rows)]
     with cgutils.for_range(builder, depth) as loop:
-        line = _at(builder, panel, builder.mul(loop.index, I64(vectors * stored)))
+        line = _at(builder, panel, builder.mul(loop.index, line_step or I64(vectors * stored)))
+        lane_of_x = builder.mul(loop.index, x_step) if x_step else loop.index
         weights = [_read_weights(builder, _at(builder, line, I64(index * stored)), dtype) for index in range(vectors)]
         if upcoming:
             emit_prefetch(builder, _at(builder, upcoming, builder.mul(loop.index, I64(PANEL // 4))))
-        else:
+        elif not line_step:
             for lane in range(0, vectors * stored, _LINE_LANES):
                 emit_prefetch(builder, _at(builder, line, I64(_READ_AHEAD_LANES + lane)))
         for row, cells in enumerate(tile):
-            spread = broadcast(builder, builder.load(_at(builder, x, builder.mul(x_stride, I64(row)), loop.index)))
+            spread = broadcast(builder, builder.load(_at(builder, x, builder.mul(x_stride, I64(row)), lane_of_x)))
             for cell, weight in zip(cells, weights, strict=True):
                 builder.store(_DOTS[dtype](builder, spread, weight, builder.load(cell)), cell)
     for row, cells in enumerate(tile):

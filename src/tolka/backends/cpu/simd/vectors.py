@@ -133,6 +133,36 @@ def store_pair(typer: Any, place: Any, first: Any, second: Any, gap: Any) -> Def
 
 
 @intrinsic
+def store_quad(typer: Any, place: Any, a: Any, b: Any, c: Any, d: Any) -> Definition:
+    """Four vectors as the four bytes of each lane: int8, or uint8 as `store` writes it."""
+
+    def emit(builder: Any, address: Any, *vectors: Any) -> None:
+        lanes = INTEGERS(None)
+        for index, vector in enumerate(vectors):
+            rounded = _nearest_integers(builder, vector, 0 if place.dtype.signed else ACTIVATION_OFFSET)
+            lanes = builder.or_(lanes, builder.shl(builder.and_(rounded, INTEGERS(255)), INTEGERS(8 * index)))
+        write(builder, address, lanes)
+
+    return _defined(types.none, (place, a, b, c, d), emit)
+
+
+@intrinsic
+def transpose(typer: Any, source: Any, source_stride: Any, destination: Any, destination_stride: Any) -> Definition:
+    """A square of `LANES` float32 values a side."""
+
+    def emit(builder: Any, start: Any, stride: Any, into: Any, into_stride: Any) -> None:
+        rows = [read(builder, builder.gep(start, [builder.mul(stride, I32(row))]), FLOATS) for row in range(LANES)]
+        half = LANES // 2
+        zips = [[side + lane for lane in range(top, top + half) for side in (0, LANES)] for top in (0, half)]
+        for _ in range(half.bit_length()):
+            rows = [shuffle(builder, rows[row], rows[row + half], lanes) for row in range(half) for lanes in zips]
+        for row, vector in enumerate(rows):
+            write(builder, builder.gep(into, [builder.mul(into_stride, I32(row))]), vector)
+
+    return _defined(types.none, (source, source_stride, destination, destination_stride), emit)
+
+
+@intrinsic
 def load_pair(typer: Any, place: Any) -> Definition:
     """What `store_pair` wrote in bfloat16, or in float32 with a gap of `LANES`."""
 
@@ -167,6 +197,16 @@ def keep_first(typer: Any, vector: Any, count: Any, filler: Any) -> Definition:
         return builder.select(kept, value, others)
 
     return _defined(_VECTOR, (vector, count, filler), emit)
+
+
+@intrinsic
+def where_positive(typer: Any, condition: Any, vector: Any) -> Definition:
+    """The lanes of `vector` where `condition` is above 0, and 0 elsewhere."""
+
+    def emit(builder: Any, test: Any, value: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", test, FLOATS(None)), value, FLOATS(None))
+
+    return _defined(_VECTOR, (condition, vector), emit)
 
 
 @intrinsic

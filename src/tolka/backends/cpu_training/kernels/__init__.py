@@ -1,0 +1,1 @@
+"""Each operation, forward and backward."""
