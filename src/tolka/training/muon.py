@@ -10,7 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tolka.backends.cpu_training import polar
+
 _MOMENTUM = 0.95
+_ROUNDS = 4
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. 2024: five rounds bring singular values near 1.
 
 
@@ -29,7 +32,9 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             matrices, shape = group["params"], group["shape"]
             gradient = torch.cat([matrix.grad for matrix in matrices]).view(-1, *shape)
-            momentum = self.state[matrices[0]].setdefault("momentum", torch.zeros_like(gradient))
+            if not (state := self.state[matrices[0]]):
+                state["momentum"] = torch.zeros_like(gradient)
+            momentum = state["momentum"]
             momentum.lerp_(gradient, 1 - _MOMENTUM)
             update = _orthogonalise(gradient.lerp_(momentum, _MOMENTUM), self._dtype).flatten(0, 1)
             # This gives the update the size of a typical Adam update, so that both optimisers share one rate.
@@ -39,6 +44,9 @@ class Muon(torch.optim.Optimizer):
 
 
 def _orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    if dtype == torch.int8:
+        polar.orthogonalise(matrices.numpy(), _NEWTON_SCHULZ, _ROUNDS, torch.get_num_threads())
+        return matrices
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
     x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype).contiguous()

@@ -15,7 +15,7 @@ class Buffer:
 
 
 def tabulate(instructions: Sequence[Mapping[str, float | Buffer]], record: np.dtype) -> tuple[np.ndarray, int]:
-    """The instructions as records, and the scratch that a row needs. A buffer takes the lowest place free in its life."""
+    """The records, and the scratch that a row needs. Each buffer takes the lowest place free in its life."""
     uses = [[value for value in fields.values() if isinstance(value, Buffer)] for fields in instructions]
     last_use = {buffer: index for index, used in enumerate(uses) for buffer in used}
     records = []

@@ -1,8 +1,6 @@
 """The loss and its gradient for a batch, shared among threads a chunk of sentences at a time."""
 
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +12,7 @@ from tolka.backends.cpu_training import layout
 from tolka.backends.cpu_training.interpreter import run_program
 from tolka.backends.cpu_training.kernels import attention, loss, products
 from tolka.backends.cpu_training.tape import Tape
+from tolka.backends.cpu_training.threads import share
 from tolka.hardware import physical_memory
 from tolka.model.parts import Floats, Integers, Parameter
 from tolka.model.transformer import Transformer
@@ -57,7 +56,9 @@ class TrainingEngine:
     def __init__(self, model: Transformer, threads: int) -> None:
         self._model = model  # The program holds addresses of its position tables.
         self._parameters = model.parameters()
-        self._widest = max(max(each.shape[-1], len(each.shape) if each.role == "table" else each.shape[0]) for each in self._parameters)
+        self._widest = max(
+            max(each.shape[-1], len(each.shape) if each.role == "table" else each.shape[0]) for each in self._parameters
+        )
         sizes = [round_up(each.shape[0]) * math.prod(each.shape[1:]) for each in self._parameters]
         *starts, size = np.cumsum([self._widest, *sizes]).tolist()
         self._places = {parameter.name: start for parameter, start in zip(self._parameters, starts, strict=True)}
@@ -65,7 +66,6 @@ class TrainingEngine:
         self._weights, self._packed = aligned_zeros(size, np.float32), aligned_zeros(self._tape.packed_size, np.float32)
         threads = max(1, min(threads, physical_memory() // 4 // self._weights.nbytes))  # Each has its own gradients.
         self._workers = [_Worker(size, model.config.width) for _ in range(threads)]
-        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="tolka-training")
         self.weights = {each.name: self._view(self._weights, each) for each in self._parameters}
         self.gradients = {each.name: self._view(self._workers[0].gradients, each) for each in self._parameters}
 
@@ -113,21 +113,12 @@ class TrainingEngine:
                 other.fill(0)
 
         try:
-            self._share(pack, len(workers))
-            self._share(learn, len(workers))
+            share(pack, len(workers))
+            share(learn, len(workers))
         finally:  # After a failure too, so that clearing the gradients clears them all.
-            self._share(merge, len(workers))
+            share(merge, len(workers))
         self.gradients[output.name] += sum(worker.summed_hidden for worker in workers) / np.float32(len(table))
         return float(sum(worker.frame["loss"][0] for worker in workers)) / copies
-
-    def _share(self, job: Callable[[int], None], tasks: int) -> None:
-        helping = [self._pool.submit(job, task) for task in range(1, tasks)]
-        try:
-            job(0)
-        finally:
-            wait(helping)
-        for helper in helping:
-            helper.result()
 
     def _local_size(self, rows: int, longest: int) -> int:
         words, width = self._model.output.weight.shape
@@ -148,7 +139,10 @@ class _Worker:
 
     def prepare(self, frame: np.ndarray, local_size: int) -> None:
         self.frame[:], self.summed_hidden[:] = frame, 0
-        self.frame["gradients"], self.frame["summed_hidden"] = self.gradients.ctypes.data, self.summed_hidden.ctypes.data
+        self.frame["gradients"], self.frame["summed_hidden"] = (
+            self.gradients.ctypes.data,
+            self.summed_hidden.ctypes.data,
+        )
         self._reserve("local", local_size)
 
     def learn(self, tape: Tape, chunk: Sentences, rows: int, local_size: int, seed: int) -> None:

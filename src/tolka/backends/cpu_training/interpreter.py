@@ -13,6 +13,9 @@ from tolka.backends.cpu_training.kernels.products import pack_weight, product, s
 from tolka.backends.cpu_training.kernels.rows import embed, embed_back, mask_gradient, norm, norm_back
 from tolka.jit import entry_point, source_digest
 
+_HERE = Path(__file__).parent
+KERNEL_SOURCES = source_digest(_HERE) + source_digest(Path(cpu.__file__).parent)
+
 
 def _compile(kernel_sources: str) -> Callable[[np.ndarray, np.ndarray], None]:
     @entry_point
@@ -47,4 +50,4 @@ def _compile(kernel_sources: str) -> Callable[[np.ndarray, np.ndarray], None]:
     return run_program
 
 
-run_program = _compile(source_digest(Path(__file__).parent) + source_digest(Path(cpu.__file__).parent))
+run_program = _compile(KERNEL_SOURCES)

@@ -114,7 +114,9 @@ class Tape:
 
         def undo() -> None:
             accumulated = x.buffer in self._gradients
-            self._record(layout.NORM_BACK, y, dy=self._gradient(y), dx=self._gradient(x), accumulated=accumulated, **fields)
+            self._record(
+                layout.NORM_BACK, y, dy=self._gradient(y), dx=self._gradient(x), accumulated=accumulated, **fields
+            )
 
         self._undo.append(undo)
         return y
@@ -166,4 +168,6 @@ class Tape:
         return self._places[parameter.name] if parameter else 0
 
     def _record(self, operation: int, result: View, **fields: float | Buffer) -> None:
-        self._instructions.append({"operation": operation, "side": result.side, "outputs": result.buffer.stride, **fields})
+        self._instructions.append(
+            {"operation": operation, "side": result.side, "outputs": result.buffer.stride, **fields}
+        )

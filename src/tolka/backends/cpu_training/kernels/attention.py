@@ -7,9 +7,12 @@ from tolka.backends.cpu.layout import Record, round_up
 from tolka.backends.cpu.simd.pointers import Pointer, pointer, prefetch
 from tolka.backends.cpu.simd.processor import LANES, PANEL, TILE_ROWS
 from tolka.backends.cpu.simd.tile import multiply_strided
-from tolka.backends.cpu.simd.vectors import keep_first, load, maximum, multiply_add, splat, store, transpose
+from tolka.backends.cpu.simd.vectors import keep_first, load, maximum, multiply_add, splat, store, where_positive
+from tolka.backends.cpu_training.kernels.packing import transpose_matrix
 from tolka.backends.cpu_training.layout import ATTEND_BACK, buffer, draw, floats
 from tolka.jit import kernel
+
+_NEGLIGIBLE = 30.0  # A score this far below the highest has weight 0: its gradients would be subnormal, and slow.
 
 
 @kernel
@@ -34,7 +37,7 @@ def _one_head(op: Record, frame: Record, head: int, top: int, rows: int, key_top
         _fetch(q + rows * stride, stride, rows, width)
         _fetch(k + keys * key_stride, key_stride, keys, width)
         _fetch(k + keys * key_stride + inner, key_stride, keys, width)
-    _transpose(q, stride, span, width, turned)
+    transpose_matrix(q, stride, span, width, turned)
     _multiply((keys, span, width), k, (key_stride, 1), turned, span, weights, span)
     _softmax(weights, keys, span, op.factor, op.causal)
     first_mask = key_top * op.heads + head * keys
@@ -43,7 +46,7 @@ def _one_head(op: Record, frame: Record, head: int, top: int, rows: int, key_top
         _multiply((rows, width, keys), weights, (1, span), k + inner, key_stride, buffer(frame, op.y) + mixed, inner)
         return
     dy, dk = buffer(frame, op.dy) + mixed, buffer(frame, op.memory_gradient) + key
-    _transpose(dy, inner, span, width, turned)
+    transpose_matrix(dy, inner, span, width, turned)
     _multiply((keys, span, width), k + inner, (key_stride, 1), turned, span, gradient, span)
     _drop(op, frame, first_mask, gradient, keys, span)
     _softmax_back(weights, gradient, keys, span, op.factor)
@@ -61,15 +64,14 @@ def _fetch(x: Pointer, stride: int, rows: int, width: int) -> None:
 
 
 @kernel
-def _transpose(x: Pointer, stride: int, span: int, width: int, turned: Pointer) -> None:
-    for row in range(0, span, LANES):
-        for column in range(0, width, LANES):
-            transpose(x + row * stride + column, stride, turned + column * span + row, span)
-
-
-@kernel
 def _multiply(
-    shape: tuple[int, int, int], x: Pointer, strides: tuple[int, int], w: Pointer, w_stride: int, y: Pointer, stride: int
+    shape: tuple[int, int, int],
+    x: Pointer,
+    strides: tuple[int, int],
+    w: Pointer,
+    w_stride: int,
+    y: Pointer,
+    stride: int,
 ) -> None:
     rows, columns, depth = shape
     for first in range(0, columns, PANEL):
@@ -89,7 +91,8 @@ def _softmax(scores: Pointer, keys: int, span: int, scale: float, causal: int) -
             tops = maximum(tops, score)
         for key in range(keys):
             place = scores + key * span + query
-            weight = exp(maximum(load(place) - tops, -30.0))  # Smaller weights would give subnormal gradients.
+            below = load(place) - tops
+            weight = where_positive(below + _NEGLIGIBLE, exp(below))
             store(place, weight)
             sums = sums + weight
         reciprocal = 1.0 / sums

@@ -23,7 +23,7 @@ from tolka.backends.cpu.simd.vectors import (
     store,
     total,
 )
-from tolka.backends.cpu_training.kernels.products import TILE, multiply_packed, quantise_rows
+from tolka.backends.cpu_training.kernels.packing import TILE, multiply_packed, quantise_rows
 from tolka.backends.cpu_training.layout import BLOCK_ROWS, TARGET, buffer, draw, floats
 from tolka.jit import kernel
 
@@ -54,7 +54,14 @@ def output_loss(op: Record, frame: Record) -> None:
 
 @kernel
 def _odds(
-    op: Record, frame: Record, rows: int, left: Pointer, scales: Pointer, references: Pointer, sums: Pointer, odds: Pointer
+    op: Record,
+    frame: Record,
+    rows: int,
+    left: Pointer,
+    scales: Pointer,
+    references: Pointer,
+    sums: Pointer,
+    odds: Pointer,
 ) -> None:
     """exp(logit - the label's logit), which needs no pass to find the highest logit."""
     words, depth, vocabulary = round_up(op.outputs), op.inputs // 4, op.outputs

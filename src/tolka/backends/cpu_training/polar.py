@@ -1,0 +1,36 @@
+"""Orthogonalising many matrices at once, for Muon."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tolka.backends.cpu.layout import CACHE_LINE, round_up
+from tolka.backends.cpu_training.interpreter import KERNEL_SOURCES
+from tolka.backends.cpu_training.kernels import polar
+from tolka.backends.cpu_training.layout import floats
+from tolka.backends.cpu_training.threads import share
+from tolka.jit import entry_point
+from tolka.model.parts import Floats
+
+
+def orthogonalise(matrices: Floats, terms: tuple[float, float, float], rounds: int, threads: int) -> None:
+    """[count][rows][columns], in place. Both sides are multiples of `PANEL`."""
+    parts = np.array_split(matrices, min(threads, len(matrices)))
+    size = polar.local_size(*matrices.shape[1:]) + CACHE_LINE
+    share(lambda task: _orthogonalise(parts[task], terms, rounds, np.empty(size, np.float32)), len(parts))
+
+
+def _compile(kernel_sources: str) -> Callable[..., None]:
+    @entry_point
+    def orthogonalise_each(matrices: Floats, terms: tuple[float, float, float], rounds: int, spare: Floats) -> None:
+        _ = kernel_sources
+        count, rows, columns = matrices.shape
+        aligned = floats(round_up(np.int64(spare.ctypes.data), CACHE_LINE))
+        for index in range(count):
+            matrix = floats(matrices.ctypes.data) + index * rows * columns
+            polar.orthogonalise(matrix, rows, columns, terms, rounds, aligned)
+
+    return orthogonalise_each
+
+
+_orthogonalise = _compile(KERNEL_SOURCES)
