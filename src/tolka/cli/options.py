@@ -34,8 +34,19 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="compute threads (default: all granted processors)")
 
 
-def add_corpus(parser: argparse.ArgumentParser, option: str, purpose: str) -> None:
-    parser.add_argument(option, nargs=2, metavar=("SRC", "TGT"), required=True, help=f"aligned files {purpose}")
+def add_corpus(
+    parser: argparse.ArgumentParser, option: str, purpose: str, *, required: bool = True, repeatable: bool = False
+) -> None:
+    """The value is a list of paths; a list of such lists if `repeatable`; None if the option is left out."""
+    parser.add_argument(
+        option,
+        nargs="+",
+        action="append" if repeatable else "store",
+        metavar="FILE",
+        required=required,
+        help=f"pairs {purpose}: two aligned files, or one TSV, CSV, JSON Lines, TMX or PO file"
+        + ("; repeat for several corpora" if repeatable else ""),
+    )
 
 
 def add_model(parser: argparse.ArgumentParser, required: bool = True) -> None:
