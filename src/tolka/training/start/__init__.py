@@ -1,0 +1,1 @@
+"""What a run starts from when it is given a model."""
