@@ -24,6 +24,7 @@ class JsonTokenizer:
             self._inner = tokenizers.Tokenizer.from_buffer(description)
         except Exception as error:  # The library raises nothing more specific.
             raise TolkaError(f"tokenizer.json is invalid: {error}") from error
+        self.description = description
         self._inner.no_truncation()
         self._inner.no_padding()
         self._inner.encode_special_tokens = True
@@ -35,11 +36,15 @@ class JsonTokenizer:
         self.added_pieces: list[str] = [entry.content for entry in added.values()]
 
     def encode(self, text: str) -> list[int]:
-        ids: list[int] = self._inner.encode(text, add_special_tokens=False).ids
-        if self._marks.isdisjoint(ids):
-            return ids
-        # A unigram vocabulary holds its marks as ordinary pieces too.
-        return [part for token in ids for part in (self._spelled(token) if token in self._marks else [token])]
+        return self._without_marks(self._inner.encode(text, add_special_tokens=False).ids)
+
+    def encode_many(self, texts: list[str], threads: int) -> list[list[int]]:
+        """The library has one pool of threads for the whole process, so `threads` does not bind it."""
+        encodings = self._inner.encode_batch_fast(texts, add_special_tokens=False)
+        return [self._without_marks(encoding.ids) for encoding in encodings]
+
+    def normalize(self, text: str) -> str:
+        return str(self._inner.normalizer.normalize_str(text)) if self._inner.normalizer else text
 
     def decode(self, ids: Sequence[int]) -> str:
         written = [token for token in ids if token not in self._marks]
@@ -63,6 +68,12 @@ class JsonTokenizer:
     def non_text_tokens(self) -> list[int]:
         line_breaks = [self.token(piece) for piece in ("Ċ", "č", "<0x0A>", "<0x0D>")]
         return [token for token in (*self._marks, self.unknown, *line_breaks) if token is not None and token >= 0]
+
+    def _without_marks(self, ids: list[int]) -> list[int]:
+        """A unigram vocabulary holds its marks as ordinary pieces too."""
+        if self._marks.isdisjoint(ids):
+            return ids
+        return [part for token in ids for part in (self._spelled(token) if token in self._marks else [token])]
 
     def _spelled(self, mark: int) -> list[int]:
         return [self.unknown if token is None else token for token in map(self.token, self.piece(mark))]

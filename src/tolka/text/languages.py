@@ -43,6 +43,18 @@ def check_language_code(code: str) -> None:
         raise TolkaError(f"{code!r} is not a language code; use one like de, zh or pt-BR")
 
 
+def english_name(code: str) -> str:
+    """`German` for `de`, and `Portuguese (pt-BR)` for `pt-BR`. A code that names no language stands for itself."""
+    from langcodes import registry_parser
+
+    language = base_language(code)
+    for entry in registry_parser.parse_registry():
+        if entry["Type"] == "language" and entry["Subtag"] == language:
+            name = str(entry["Description"][0]).split(" (")[0].removeprefix("Modern ")
+            return name if len(_subtags(code)) == 1 else f"{name} ({code})"
+    return code
+
+
 def describe_routes(routes: Sequence[Route]) -> str:
     def describe(route: Route) -> str:
         sources, targets = (", ".join(each.code for each in side) for side in (route.sources, route.targets))
@@ -51,18 +63,24 @@ def describe_routes(routes: Sequence[Route]) -> str:
     return "; ".join(map(describe, routes))
 
 
+def fitting_directions(routes: Sequence[Route], source: str | None, target: str | None) -> list[Direction]:
+    """Those that the codes could mean. One with these very codes leaves no doubt."""
+    fitting = [
+        Direction(one, other)
+        for route in routes
+        for one in closest_languages(source, route.sources, _covers)
+        for other in closest_languages(target, route.targets)
+    ]
+    return [each for each in fitting if (each.source.code, each.target.code) == (source, target)][:1] or fitting
+
+
 def choose_direction(routes: Sequence[Route], source: str | None, target: str | None) -> Direction:
     """The one direction that fits. Either language may be None if that leaves no doubt."""
     if not routes:
         if source is not None or target is not None:
             raise TolkaError("the model does not name its languages: leave out --from and --to (source= and target=)")
         return UNSTATED
-    fitting = [
-        Direction(one, other)
-        for route in routes
-        for one in _closest(source, route.sources, _covers)
-        for other in _closest(target, route.targets)
-    ]
+    fitting = fitting_directions(routes, source, target)
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
@@ -76,7 +94,9 @@ def choose_direction(routes: Sequence[Route], source: str | None, target: str | 
     raise TolkaError(f"the model cannot translate{asked}; it has {describe_routes(routes)}")
 
 
-def _closest(asked: str | None, offered: Sequence[Language], *last: Callable[[str, str], bool]) -> Sequence[Language]:
+def closest_languages(
+    asked: str | None, offered: Sequence[Language], *last: Callable[[str, str], bool]
+) -> Sequence[Language]:
     """Those that pass the strictest test that any passes, narrowed by finer tests if there are several."""
     if asked is None:
         return offered

@@ -1,6 +1,7 @@
 """Tokenizers from a SentencePiece file."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress, count
 
 import sentencepiece
 
@@ -33,6 +34,9 @@ class SentencePieceTokenizer:
     def encode_many(self, texts: list[str], threads: int) -> list[list[int]]:
         return list(self._processor.encode(texts, num_threads=threads))
 
+    def normalize(self, text: str) -> str:
+        return str(self._processor.normalize(text))
+
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._processor.decode([token for token in ids if token < self.size]))
 
@@ -47,8 +51,8 @@ class SentencePieceTokenizer:
         return [piece for piece in self._processor.encode(text, out_type=str) if self.token(piece) is None]
 
     def non_text_tokens(self) -> list[int]:
-        marks = [self.unknown, self._processor.bos_id(), self._processor.eos_id(), self._processor.pad_id()]
-        return [token for token in (*marks, *map(self.token, _CONTROL_BYTES)) if token is not None and token >= 0]
+        marks = compress(count(), self._processor.is_control(list(range(self.size))))
+        return [token for token in (self.unknown, *marks, *map(self.token, _CONTROL_BYTES)) if token is not None]
 
 
 class RenumberedTokenizer:
@@ -57,13 +61,20 @@ class RenumberedTokenizer:
     def __init__(self, serialized: bytes, ids: Mapping[str, int], language_marks: Iterable[str]) -> None:
         if "<unk>" not in ids:
             raise TolkaError("the vocabulary has no <unk>")
-        self._processor, self._ids = _load(serialized), ids
+        self.serialized, self.ids, self.language_marks = serialized, ids, tuple(language_marks)
+        self._processor = _load(serialized)
         self._pieces = {token: piece for piece, token in ids.items()}
         self.size, self.unknown = max(self._pieces) + 1, ids["<unk>"]
-        self._marks = {ids[piece] for piece in (*_MARKS, *language_marks) if piece in ids}
+        self._marks = {ids[piece] for piece in (*_MARKS, *self.language_marks) if piece in ids}
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(piece, self.unknown) for piece in self._processor.encode(text, out_type=str)]
+        return self._numbered(self._processor.encode(text, out_type=str))
+
+    def encode_many(self, texts: list[str], threads: int) -> list[list[int]]:
+        return list(map(self._numbered, self._processor.encode(texts, out_type=str, num_threads=threads)))
+
+    def normalize(self, text: str) -> str:
+        return str(self._processor.normalize(text))
 
     def decode(self, ids: Sequence[int]) -> str:
         written = (
@@ -76,10 +87,14 @@ class RenumberedTokenizer:
         return self._pieces.get(token, f"<unused{token}>")
 
     def token(self, piece: str) -> int | None:
-        return self._ids.get(piece)
+        return self.ids.get(piece)
 
     def unknown_text(self, text: str) -> list[str]:
-        return [piece for piece in self._processor.encode(text, out_type=str) if piece not in self._ids]
+        return [piece for piece in self._processor.encode(text, out_type=str) if piece not in self.ids]
 
     def non_text_tokens(self) -> list[int]:
-        return [*self._marks, *(self._ids[piece] for piece in _CONTROL_BYTES if piece in self._ids)]
+        unused = (token for token in range(self.size) if token not in self._pieces)
+        return [*self._marks, *unused, *(self.ids[piece] for piece in _CONTROL_BYTES if piece in self.ids)]
+
+    def _numbered(self, pieces: list[str]) -> list[int]:
+        return [self.ids.get(piece, self.unknown) for piece in pieces]

@@ -12,6 +12,11 @@ class Tokenizer(Protocol):
 
     def encode(self, text: str) -> list[int]: ...
 
+    def encode_many(self, texts: list[str], threads: int) -> list[list[int]]: ...
+
+    def normalize(self, text: str) -> str:
+        """The characters that are cut into pieces."""
+
     def decode(self, ids: Sequence[int]) -> str:
         """Marks, and ids past the last piece, which pad some models' output layers, stand for no text."""
 
