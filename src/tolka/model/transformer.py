@@ -25,20 +25,30 @@ class Transformer:
     def encode(self, ops: Operations[Tensor, Batch, Memory], source: Batch) -> list[Memory]:
         """The source's keys and values for each decoder layer."""
         x = _normed(ops, self.source_norm, ops.embed(self.source_embedding, source))
-        for self_attention, feed_forward in self.encoder_layers:
-            x = self_attention(ops, x, source)
-            x = feed_forward(ops, x)
+        for depth in range(len(self.encoder_layers)):
+            x = self.encoder_layer(ops, depth, x, source)
         x = _normed(ops, self.encoder_norm, x)
         return [cross_attention.remember(ops, x, source) for _, cross_attention, _ in self.decoder_layers]
 
     def decode(self, ops: Operations[Tensor, Batch, Memory], target: Batch, memories: Sequence[Memory]) -> Tensor:
         """The input of the `output` layer, which back ends fuse with the loss or with the choice of tokens."""
         x = _normed(ops, self.target_norm, ops.embed(self.target_embedding, target))
-        for (self_attention, cross_attention, feed_forward), memory in zip(self.decoder_layers, memories, strict=True):
-            x = self_attention(ops, x, target)
-            x = cross_attention(ops, x, target, memory)
-            x = feed_forward(ops, x)
+        for depth in range(len(self.decoder_layers)):
+            x = self.decoder_layer(ops, depth, x, target, memories[depth])
         return _normed(ops, self.decoder_norm, x)
+
+    def encoder_layer(self, ops: Operations[Tensor, Batch, Memory], depth: int, x: Tensor, source: Batch) -> Tensor:
+        self_attention, feed_forward = self.encoder_layers[depth]
+        x = self_attention(ops, x, source)
+        return feed_forward(ops, x)
+
+    def decoder_layer(
+        self, ops: Operations[Tensor, Batch, Memory], depth: int, x: Tensor, target: Batch, memory: Memory
+    ) -> Tensor:
+        self_attention, cross_attention, feed_forward = self.decoder_layers[depth]
+        x = self_attention(ops, x, target)
+        x = cross_attention(ops, x, target, memory)
+        return feed_forward(ops, x)
 
     def parameters(self) -> list[Parameter]:
         return list(dict.fromkeys(parameters_of(self)))

@@ -1,108 +1,159 @@
-"""A module with its optimisers: one update at a time."""
+"""A model with its optimisers: one update at a time."""
 
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tolka.backends.torch.batch import PackedBatch
-from tolka.backends.torch.module import TransformerModule
-from tolka.config.training import TrainConfig
+from tolka.config.training import Settings
 from tolka.data.batches import split_batch
 from tolka.data.pairs import TokenPairs
 from tolka.errors import TolkaError
-from tolka.training.loss import output_loss
-from tolka.training.muon import Muon
+from tolka.model.parts import Floats, Weights
+from tolka.store.stored import StoredModel
+from tolka.training.autograd import Autograd
+from tolka.training.faults import backward_fault, is_out_of_memory
+from tolka.training.gradients import Gradients
+from tolka.training.optimizers import Optimizers
+from tolka.training.precision import DTYPES, choose_precision
+from tolka.training.trainable import Trainable
 
-_ROW_MULTIPLE = 64
-_MAX_BAD_UPDATES = 10
+logger = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
+_Parts = Iterator[TokenPairs]
+_MEMORY_ADVICE = "try train.gradient_checkpointing=true, a lower model.max_length or a smaller model"
+
+
+class Update(NamedTuple):
+    loss: float  # Summed over the tokens.
+    tokens: int  # Target tokens learned from.
+    gradient_norm: float  # Before clipping.
+    broken: str | None = None  # The layer where numbers stopped being finite. Nothing was changed.
+
+
+class _Passes(NamedTuple):
+    loss: float
+    tokens: int
+    fault: str | None  # Of the forward pass.
 
 
 class Learner:
-    def __init__(self, module: TransformerModule, config: TrainConfig, start_token: int) -> None:
-        self.module, self._config, self._start_token = module, config, start_token
-        module.attention_dropout = config.attention_dropout
-        narrow = config.precision == "bfloat16" or (config.precision == "auto" and _has_fast_bfloat16())
-        self.dtype = torch.bfloat16 if narrow else torch.float32
-        self._parameters = list(module.parameters())
-        self.optimizers = _optimizers(module, config, self.dtype)
-        self._bad_updates = 0
+    """The starting weights and the seed of all later dropout come from PyTorch's generator."""
 
-    def update(self, batch: TokenPairs, rate: float, dropout: float, hurry: Callable[[], bool]) -> tuple[float, int]:
-        """Returns the summed loss and the target tokens used. A batch of several passes ends early on `hurry()`."""
-        self.module.dropout.rate = dropout
-        loss, tokens = 0.0, 0
-        for part in split_batch(batch, self._config.pass_tokens):
-            part_loss = self._loss(part, self._config.label_smoothing)
-            (part_loss / len(batch.target.tokens)).backward()
-            loss, tokens = loss + part_loss.item(), tokens + len(part.target.tokens)
-            if hurry():
-                break
-        norm = torch.nn.utils.get_total_norm([each.grad for each in self._parameters if each.grad is not None])
-        if math.isfinite(norm):
-            self._apply(rate, norm)
-        else:
-            self._bad_updates += 1
-            loss, tokens = 0.0, 0
-        self.module.zero_grad()
-        if self._bad_updates >= _MAX_BAD_UPDATES:
-            raise TolkaError("training diverged: the gradient is not finite; lower train.learning_rate")
-        return loss, tokens
+    def __init__(self, model: StoredModel, settings: Settings, first_new_rows: Mapping[str, int] | None = None) -> None:
+        config = self._config = settings.train
+        self.precision = choose_precision(config.precision)
+        self._trainable = Trainable(model, settings.finetune, first_new_rows or {})
+        self._trained = list(self._trainable.trained.values())
+        self._autograd = Autograd(self._trainable, config, model.manifest.tokens.start, DTYPES[self.precision])
+        self._gradients: Gradients = self._autograd
+        self._optimizers = Optimizers(self._trainable.trained, config, DTYPES[self.precision])
+        self._scaler = torch.amp.GradScaler("cpu", enabled=self.precision == "float16")
+        self._seed, self._updates, self._pass_tokens = int(torch.randint(2**62, ())), 0, config.pass_tokens
+        self._weighed: Weights | None = None
+        self.parameter_count = sum(value.numel() for value in self._trainable.weights.values())
+        self.trained_count = sum(value.numel() for value in self._trained)
+
+    def update(self, batch: TokenPairs, rate: float, dropout: float, hurry: Callable[[], bool]) -> Update:
+        """A batch of several passes ends early on `hurry()`."""
+        self._updates += 1
+        first_scale = self._scaler.get_scale()
+        while True:
+            passes = self._within_memory(batch, partial(self._accumulate, len(batch.target.tokens), dropout, hurry))
+            for optimizer in self._optimizers.members:
+                self._scaler.unscale_(optimizer)
+            norm = torch.nn.utils.get_total_norm([each.grad for each in self._trained if each.grad is not None])
+            scale = self._scaler.get_scale()
+            if passes.fault is None and math.isfinite(norm):
+                self._apply(rate, norm)
+                self._scaler.update()
+                return Update(passes.loss, passes.tokens, float(norm))
+            if passes.fault or scale <= 1:
+                self._scaler.update(first_scale)
+                return Update(0.0, 0, math.inf, passes.fault or backward_fault(self._trainable.trained))
+            self._scaler.update(scale / 2)  # An ordinary overflow of float16: the same batch again.
 
     def cross_entropy(self, pairs: TokenPairs) -> float:
         """For each target token, without dropout or smoothing."""
-        self.module.eval()
-        with torch.no_grad():
-            total = sum(self._loss(part, 0.0).item() for part in split_batch(pairs, self._config.pass_tokens))
-        self.module.train()
+        arrays = self._weighed or self.weights()
+        weights = {name: torch.from_numpy(np.require(array, requirements="W")) for name, array in arrays.items()}
+        total = self._within_memory(
+            pairs, lambda parts: sum(self._autograd.plain_loss(each, weights) for each in parts)
+        )
         return total / len(pairs.target.tokens)
 
+    def weights(self) -> dict[str, Floats]:
+        """With LoRA merged. They may change with the next update: copy what you keep."""
+        return self._trainable.merged()
+
+    @contextmanager
+    def weighing(self, weights: Weights) -> Iterator[None]:
+        """`cross_entropy` uses these in the meantime."""
+        self._weighed = weights
+        try:
+            yield
+        finally:
+            self._weighed = None
+
+    def state(self) -> dict[str, np.ndarray]:
+        """A copy of all that later updates depend on, beyond the starting model and the settings."""
+        numbers = {"seed": self._seed, "updates": self._updates, "pass_tokens": self._pass_tokens}
+        return {
+            **{f"weight/{name}": value.detach().numpy().copy() for name, value in self._trainable.own.items()},
+            **self._optimizers.state(),
+            **{f"scaler/{name}": np.array(value) for name, value in self._scaler.state_dict().items()},
+            **{name: np.array(value) for name, value in numbers.items()},
+        }
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        for name, value in self._trainable.own.items():
+            np.copyto(value.detach().numpy(), state[f"weight/{name}"])
+        self._optimizers.restore(state)
+        self._scaler.load_state_dict({name: state[f"scaler/{name}"].item() for name in self._scaler.state_dict()})
+        self._seed, self._updates = state["seed"].item(), state["updates"].item()
+        self._pass_tokens = min(self._pass_tokens, state["pass_tokens"].item())
+
+    def _accumulate(self, size: int, dropout: float, hurry: Callable[[], bool], parts: _Parts) -> _Passes:
+        self._gradients.clear()
+        weight = self._scaler.scale(torch.tensor(1 / size)).item()
+        loss, tokens = 0.0, 0
+        for index, part in enumerate(parts):
+            seed = int(np.random.SeedSequence([self._seed, self._updates, index]).generate_state(1)[0])
+            loss += self._gradients.accumulate(part, dropout, weight, seed)
+            tokens += len(part.target.tokens)
+            if not math.isfinite(loss):
+                return _Passes(loss, tokens, self._autograd.first_fault(part, dropout, seed) or "output")
+            if hurry():
+                break
+        return _Passes(loss, tokens, None)
+
     def _apply(self, rate: float, norm: Tensor) -> None:
-        self._bad_updates = 0
         if self._config.clip_norm is not None and norm > self._config.clip_norm:
-            torch.nn.utils.clip_grads_with_norm_(self._parameters, self._config.clip_norm, norm)
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate
-            optimizer.step()
+            torch.nn.utils.clip_grads_with_norm_(self._trained, self._config.clip_norm, norm)
+        try:
+            self._optimizers.step(rate)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise TolkaError("out of memory in the optimiser: try finetune.lora_rank or a smaller model") from error
 
-    def _loss(self, pairs: TokenPairs, smoothing: float) -> Tensor:
-        expected = pairs.target.tokens.astype(np.int64)
-        inputs = np.roll(expected, 1)
-        inputs[pairs.target.offsets[:-1]] = self._start_token
-        source = PackedBatch.build(pairs.source.tokens, pairs.source.offsets, row_multiple=_ROW_MULTIPLE)
-        target = PackedBatch.build(inputs, pairs.target.offsets, row_multiple=_ROW_MULTIPLE)
-        rows, output = len(target.tokens), self.module.model.output
-        labels = torch.from_numpy(np.pad(expected, (0, rows - len(expected))))
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.dtype == torch.bfloat16):
-            hidden = self.module(source, target) * output.scale
-            weight: Tensor = self.module.get_parameter(output.weight.name)
-            if output.bias:  # As the weight of one more input, which is always 1.
-                hidden = torch.nn.functional.pad(hidden, (0, 1), value=1.0)
-                weight = torch.column_stack([weight, self.module.get_parameter(output.bias.name)])
-            return output_loss(hidden, weight, labels, torch.arange(rows) < len(expected), smoothing)
-
-
-def _has_fast_bfloat16() -> bool:
-    """Elsewhere bfloat16 is emulated, and slower than float32."""
-    return bool(torch.cpu._is_avx512_bf16_supported())
-
-
-def _optimizers(module: TransformerModule, config: TrainConfig, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
-    """Adam for everything, or Muon for the layers' matrices and Adam for the rest. Gains and biases never decay."""
-    matrices, decayed, undecayed = [], list[Tensor](), list[Tensor]()
-    for parameter in module.model.parameters():
-        value = module.get_parameter(parameter.name)
-        if parameter.role == "matrix" and config.optimizer == "muon":
-            matrices.append((value, parameter.blocks))
-        else:
-            (decayed if parameter.role in ("matrix", "table") else undecayed).append(value)
-    adam = torch.optim.AdamW(
-        [{"params": decayed, "weight_decay": config.weight_decay}, {"params": undecayed, "weight_decay": 0.0}],
-        betas=(config.adam_beta1, config.adam_beta2),
-        eps=config.adam_epsilon,
-        fused=True,
-    )
-    return [adam, Muon(matrices, config.weight_decay, dtype)] if matrices else [adam]
+    def _within_memory(self, pairs: TokenPairs, passes: Callable[[_Parts], _Result]) -> _Result:
+        """Starts all passes again, smaller, when one fails: it may have added a part of its gradient."""
+        while True:
+            part = pairs
+            try:
+                return passes((part := each) for each in split_batch(pairs, self._pass_tokens))
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            source, target = len(part.source.tokens), len(part.target.tokens)
+            if len(part) == 1 or self._pass_tokens == 1:
+                raise TolkaError(f"out of memory on one pair of {source} and {target} tokens: {_MEMORY_ADVICE}")
+            self._pass_tokens = max(1, min(self._pass_tokens, (source + target + 3) // 2) // 2)
+            logger.warning("out of memory: going on with train.pass_tokens=%d", self._pass_tokens)

@@ -1,52 +1,69 @@
-"""The output layer and label-smoothed cross-entropy as one operation."""
+"""The output layer, label-smoothed cross-entropy and their gradients, without ever holding all the logits."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-_LOGITS_AT_ONCE = 2**21  # Few enough to stay in the processor's cache.
+_LOGITS_AT_ONCE = 2**20  # Few enough to stay in the processor's cache.
 
 
-def output_loss(hidden: Tensor, weight: Tensor, targets: Tensor, counted: Tensor, smoothing: float) -> Tensor:
-    """The sum over the `counted` rows of cross_entropy(hidden @ weight.T, targets, label_smoothing=smoothing)."""
-    loss: Tensor = _OutputLoss.apply(hidden, weight, targets, counted, smoothing)
-    return loss
+class OutputGradients(NamedTuple):
+    """Where `factor` times the loss's gradients are added. The last two may hold only the vocabulary's last rows."""
+
+    factor: float
+    hidden: Tensor | None
+    weight: Tensor | None
+    bias: Tensor | None
 
 
-class _OutputLoss(torch.autograd.Function):
-    """Turns a few rows of logits at a time into their gradient, so that the whole matrix never exists.
+@torch.no_grad()
+def output_loss(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Tensor,
+    smoothing: float,
+    dtype: torch.dtype,
+    gradients: OutputGradients | None = None,
+) -> float:
+    """The sum of cross_entropy(hidden @ weight.T + bias, targets, label_smoothing=smoothing).
 
-    With p = softmax(logits), the gradient is p - (1 - smoothing) * onehot - smoothing / vocabulary. The last term is
-    the same for every logit, so it is applied to the mean weight and the summed input instead.
+    Rows of `hidden` beyond the targets are filler. Only the matrix products are in `dtype`.
+
+    With p = softmax(logits), the logits' gradient is p - (1 - smoothing) * onehot - smoothing / vocabulary. Softmax
+    ignores a shift, so the logits are centred: then 16 bits resolve them finely, and the smoothing adds just
+    `smoothing` times the target's logit to the loss.
     """
-
-    @staticmethod
-    def forward(ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor, counted: Tensor, smoothing: float) -> Tensor:
-        device = hidden.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else hidden.dtype
-        with torch.autocast(device, enabled=False):
-            hidden = hidden * counted[:, None]
-            narrow_weight, mean_weight = weight.to(dtype), weight.mean(dim=0)
-            weight_gradient = torch.zeros_like(narrow_weight)
-            hidden_gradients, target_logits, target_probabilities = [], [], []
-            rows = max(256, _LOGITS_AT_ONCE // len(weight) // 64 * 64)
-            for x, target in zip(hidden.to(dtype).split(rows), targets.split(rows), strict=True):
-                logits = x @ narrow_weight.T
-                gradient = logits.softmax(dim=1)
-                chosen = (torch.arange(len(x), device=device), target)  # `gather` would copy bfloat16 to float32.
-                target_logits.append(logits[chosen])
-                target_probabilities.append(gradient[chosen])
-                gradient[chosen] -= 1 - smoothing
-                hidden_gradients.append(gradient @ narrow_weight)
-                weight_gradient.addmm_(gradient.T, x)
-            hidden_gradient = (torch.cat(hidden_gradients) - smoothing * mean_weight) * counted[:, None]
-            ctx.save_for_backward(hidden_gradient, weight_gradient - smoothing / len(weight) * hidden.sum(dim=0))
-            target_logit, probability = (torch.cat(each).to(hidden) for each in (target_logits, target_probabilities))
-            surprise = -probability.clamp_min(torch.finfo(dtype).tiny).log()
-            return ((surprise + smoothing * (target_logit - hidden @ mean_weight)) * counted).sum()
-
-    @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
-        hidden_gradient, weight_gradient = ctx.saved_tensors
-        return outer * hidden_gradient, outer * weight_gradient, None, None, None
+    vocabulary = len(weight)
+    centred = (weight - weight.mean(dim=0)).to(dtype)
+    bias = None if bias is None else bias - bias.mean()
+    step = min(len(hidden), max(256, _LOGITS_AT_ONCE // vocabulary // 64 * 64))
+    wide_buffer = hidden.new_empty(step, vocabulary)
+    narrow_buffer = wide_buffer if dtype == hidden.dtype else torch.empty_like(wide_buffer, dtype=dtype)
+    loss = 0.0
+    for top in range(0, len(targets), step):
+        x, target = hidden[top : top + step].to(dtype), targets[top : top + step]
+        narrow, wide = narrow_buffer[: len(x)], wide_buffer[: len(x)]
+        chosen = (torch.arange(len(target), device=x.device), target)
+        wide.copy_(torch.mm(x, centred.T, out=narrow))
+        if bias is not None:
+            wide += bias
+        target_logits = wide[chosen]
+        torch.softmax(wide, dim=1, out=wide)
+        surprise = -wide[chosen].clamp_min(torch.finfo(wide.dtype).tiny).log()
+        loss += (surprise + smoothing * target_logits).sum().item()
+        if gradients is None:
+            continue
+        wide[chosen] -= 1 - smoothing
+        # Scaled before it is narrowed, or float16 would round the small probabilities to 0.
+        torch.add(wide.new_tensor(-gradients.factor * smoothing / vocabulary), wide, alpha=gradients.factor, out=wide)
+        wide[len(target) :] = 0
+        narrow.copy_(wide)
+        if gradients.hidden is not None:
+            gradients.hidden[top : top + step].add_(narrow @ centred)
+        if gradients.weight is not None:
+            gradients.weight.add_(narrow[:, -len(gradients.weight) :].T @ x)
+        if gradients.bias is not None:
+            gradients.bias.add_(wide[:, -len(gradients.bias) :].sum(dim=0))
+    return loss

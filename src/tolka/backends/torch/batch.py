@@ -26,6 +26,7 @@ class PackedBatch:
     tokens: Tensor  # [rows]
     positions: Tensor  # [rows]
     grid: Grid
+    grid_positions: Tensor  # [sentences, longest], or one row for all if they start at 0.
     places: Tensor  # [rows]: where each row stands in the flattened grid.
 
     @classmethod
@@ -36,7 +37,7 @@ class PackedBatch:
         lengths = np.diff(offsets)
         columns = np.arange(lengths.max())
         real = columns < lengths[:, None]
-        places = np.flatnonzero(real)
+        rows, places = (offsets[:-1, None] + columns) * real, np.flatnonzero(real)
 
         def filled(values: Integers) -> Tensor:
             return torch.from_numpy(np.pad(values.astype(np.int64), (0, -len(values) % row_multiple)))
@@ -44,7 +45,8 @@ class PackedBatch:
         return cls(
             tokens=filled(tokens),
             positions=filled(places % len(columns) if positions is None else positions),
-            grid=Grid(torch.from_numpy((offsets[:-1, None] + columns) * real), torch.from_numpy(real)),
+            grid=Grid(torch.from_numpy(rows), torch.from_numpy(real)),
+            grid_positions=torch.from_numpy(columns[None] if positions is None else positions[rows]),
             places=filled(places),
         )
 

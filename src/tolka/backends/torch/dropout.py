@@ -1,5 +1,6 @@
 """Dropout from masks drawn in advance: on a CPU, drawing a fresh mask costs more than the layer that it follows."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,8 +17,9 @@ class Dropout:
         """0 with probability `rate`, else 1 / (1 - rate): a stretch of the pool from a random start."""
         size = like.numel()
         if len(self._pool) < size + _SPARE or self._pool_rate != self.rate:
-            kept = torch.rand(2 * size + _SPARE, device=like.device) >= self.rate
-            self._pool, self._pool_rate = kept / (1 - self.rate), self.rate
+            # A longer pool begins as the shorter one did, so a mask never depends on what was asked for earlier.
+            kept = np.random.default_rng(0).random(size + size // 4 + _SPARE, np.float32) >= self.rate
+            self._pool, self._pool_rate = torch.from_numpy(kept).to(like.device) / (1 - self.rate), self.rate
         start = int(torch.randint(_SPARE, ()))
         return self._pool[start : start + size].view(like.shape)
 

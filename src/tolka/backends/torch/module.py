@@ -14,10 +14,11 @@ from tolka.model.transformer import Transformer
 
 
 class TransformerModule(nn.Module):
-    """Its `state_dict` has the names of the model folder's weights."""
+    """Its `state_dict` has the names of the model folder's weights. Those not given start at random."""
 
     def __init__(self, model: Transformer, weights: Weights | None = None) -> None:
         super().__init__()
+        given = set(weights or ())
         self.model = model
         self.dropout = Dropout()
         self.attention_dropout = 0.0
@@ -28,7 +29,9 @@ class TransformerModule(nn.Module):
                 if not hasattr(owner, step):
                     owner.add_module(step, nn.Module())
                 owner = owner.get_submodule(step)
-            value = _initial(parameter) if weights is None else torch.tensor(weights[parameter.name])
+            value = (
+                torch.tensor(weights[parameter.name]) if weights and parameter.name in given else _initial(parameter)
+            )
             owner.register_parameter(name, nn.Parameter(value))
 
     def operations(self) -> TorchOperations:

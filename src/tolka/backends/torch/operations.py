@@ -37,7 +37,7 @@ class TorchOperations:
         self._attention_dropout = attention_dropout
 
     def embed(self, embedding: Embedding, batch: PackedBatch) -> Tensor:
-        x = self._weights[embedding.table.name].index_select(0, batch.tokens) * embedding.scale
+        x = self._look_up(embedding.table, batch.tokens) * embedding.scale
         if isinstance(embedding.added, LearnedPositions):
             x = x + self._weights[embedding.added.table.name].index_select(0, batch.positions + embedding.added.offset)
         elif embedding.added is not None:
@@ -52,8 +52,7 @@ class TorchOperations:
         gate: Tensor | None = None,
         residual: Tensor | None = None,
     ) -> Tensor:
-        scaled = x if layer.scale == 1 else x * layer.scale
-        y = functional.linear(scaled, self._weights[layer.weight.name], self._optional(layer.bias))
+        y = self._project(layer, x if layer.scale == 1 else x * layer.scale)
         if activation:
             y = _ACTIVATIONS[activation](y)
         if gate is not None:
@@ -75,8 +74,8 @@ class TorchOperations:
 
     def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Tensor:
         heads = (site.heads, site.head_width)
-        # On a CPU the backward pass is over ten times slower in bfloat16 than in float32.
-        dtype = torch.float32 if queries.is_cpu and queries.dtype == torch.bfloat16 else queries.dtype
+        # On a CPU the backward pass is over ten times slower in 16 bits than in float32.
+        dtype = torch.float32 if queries.is_cpu and queries.element_size() == 2 else queries.dtype
         padded = batch.grid.pad(queries.to(dtype)).unflatten(2, heads).transpose(1, 2)
         keys_values = memory.grid.pad(memory.rows.to(dtype)).unflatten(2, (2, *heads))
         keys, values = (half.transpose(1, 2) for half in keys_values.unbind(2))
@@ -87,20 +86,26 @@ class TorchOperations:
             )
         return batch.unpad(mixed.transpose(1, 2).flatten(2))
 
+    def _look_up(self, table: Parameter, tokens: Tensor) -> Tensor:
+        return self._weights[table.name].index_select(0, tokens)
+
+    def _project(self, layer: Linear, x: Tensor) -> Tensor:
+        return functional.linear(x, self._weights[layer.weight.name], self._optional(layer.bias))
+
     def _mask(self, site: Site, batch: PackedBatch, keys: Grid) -> Tensor:
         """What each query may see, with the position bias if there is one. Every query sees at least key 0."""
         visible = keys.real[:, None, None, :]
         if site.kind != "causal" and site.bias is None:
             return visible
         key_positions = torch.arange(visible.shape[-1], device=visible.device)
-        ahead = key_positions - batch.positions[batch.grid.rows][:, :, None]  # [sentences, queries, keys]
+        ahead = key_positions - batch.grid_positions[:, :, None]  # [sentences or 1, queries, keys]
         if site.kind == "causal":
             visible = visible & (ahead <= 0)[:, None]
         if site.bias is None:
             return visible
         buckets = torch.as_tensor(site.bias.buckets, device=ahead.device)[ahead + len(site.bias.buckets) // 2]
         bias = functional.embedding(buckets, self._weights[site.bias.table.name])
-        return bias.permute(0, 3, 1, 2).masked_fill(~visible, -torch.inf)
+        return bias.permute(0, 3, 1, 2).contiguous().where(visible, -torch.inf)
 
     def _optional(self, parameter: Parameter | None) -> Tensor | None:
         return self._weights[parameter.name] if parameter else None

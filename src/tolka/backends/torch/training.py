@@ -1,0 +1,56 @@
+"""The operations of a training pass: low-rank branches, and embeddings whose gradient touches only the rows in use."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tolka.backends.torch.dropout import Dropout
+from tolka.backends.torch.unpadded import UnpaddedOperations
+from tolka.model.parts import Linear, Parameter
+
+
+class Branch(NamedTuple):
+    """LoRA (Hu et al. 2021): the matrix W acts as W + scale * up @ down."""
+
+    down: Tensor  # [rank, inputs]
+    up: Tensor  # [outputs, rank]
+    scale: float
+
+
+class TrainingOperations(UnpaddedOperations):
+    def __init__(
+        self,
+        weights: Mapping[str, Tensor],
+        dropout: Dropout,
+        attention_dropout: float,
+        branches: Mapping[str, Branch],
+        table_gradients: Mapping[str, Tensor],
+    ) -> None:
+        """The backward pass adds to `table_gradients`. Each is for a whole table, or for its last rows."""
+        super().__init__(weights, dropout, attention_dropout)
+        self._branches, self._table_gradients = branches, table_gradients
+
+    def _look_up(self, table: Parameter, tokens: Tensor) -> Tensor:
+        """Autograd would build a gradient of the table's size for each look-up."""
+        rows = self._weights[table.name].detach().index_select(0, tokens)
+        total = self._table_gradients.get(table.name)
+        if total is None:
+            return rows
+
+        def add(gradient: Tensor) -> None:
+            places = tokens - (table.shape[0] - len(total))
+            total.index_add_(0, places[places >= 0], gradient[places >= 0])
+
+        rows.requires_grad_().register_hook(add)
+        return rows
+
+    def _project(self, layer: Linear, x: Tensor) -> Tensor:
+        if layer.weight.name not in self._branches:
+            return super()._project(layer, x)
+        down, up, scale = self._branches[layer.weight.name]
+        if torch.is_autocast_enabled(x.device.type):  # Once for both products.
+            x = x.to(torch.get_autocast_dtype(x.device.type))
+        return torch.addmm(super()._project(layer, x), functional.linear(x, down) * scale, up.T)

@@ -1,0 +1,109 @@
+"""Losses and gradients from PyTorch."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tolka.backends.torch.batch import PackedBatch
+from tolka.backends.torch.checkpointing import checkpointed
+from tolka.backends.torch.compression import compressed_activations
+from tolka.backends.torch.dropout import Dropout
+from tolka.backends.torch.training import TrainingOperations
+from tolka.backends.torch.unpadded import UnpaddedOperations
+from tolka.config.training import TrainConfig
+from tolka.data.pairs import TokenPairs
+from tolka.model.transformer import Transformer
+from tolka.training.faults import Watcher
+from tolka.training.loss import OutputGradients, output_loss
+from tolka.training.trainable import Trainable
+
+_ROW_MULTIPLE = 64
+
+
+class Autograd:
+    """Implements `Gradients`."""
+
+    def __init__(self, trainable: Trainable, config: TrainConfig, start_token: int, dtype: torch.dtype) -> None:
+        self._trainable, self._config, self._start_token, self._dtype = trainable, config, start_token, dtype
+        self._model, self._dropout = trainable.transformer, Dropout()
+        # The loss and the look-ups add to these gradients in place.
+        wide = (self._model.source_embedding.table, self._model.target_embedding.table, self._model.output.weight)
+        names = {parameter.name for parameter in (*wide, self._model.output.bias) if parameter}
+        self._by_token = {each.name: value for each, value in trainable.trained.items() if each.name in names}
+
+    def clear(self) -> None:
+        for parameter, value in self._trainable.trained.items():
+            if parameter.name not in self._by_token:
+                value.grad = None
+            else:
+                value.grad = torch.zeros_like(value) if value.grad is None else value.grad.zero_()
+
+    def accumulate(self, part: TokenPairs, dropout: float, weight: float, seed: int) -> float:
+        model = checkpointed(self._model) if self._config.gradient_checkpointing else self._model
+        with _seeded(seed), compressed_activations() if self._config.compress_activations else nullcontext():
+            hidden = self._hidden(model, self._operations(dropout), part)
+        output, totals = self._model.output, self._totals()
+        gradients = OutputGradients(
+            factor=weight,
+            hidden=torch.zeros_like(hidden) if hidden.requires_grad else None,
+            weight=totals.get(output.weight.name),
+            bias=totals.get(output.bias.name) if output.bias else None,
+        )
+        loss = self._loss(hidden, self._trainable.weights, part, self._config.label_smoothing, gradients)
+        if hidden.requires_grad:
+            hidden.backward(gradients.hidden)
+        return loss
+
+    @torch.no_grad()
+    def plain_loss(self, part: TokenPairs, weights: Mapping[str, Tensor]) -> float:
+        """Summed, without dropout or smoothing."""
+        return self._loss(self._hidden(self._model, UnpaddedOperations(weights), part), weights, part, 0.0)
+
+    @torch.no_grad()
+    def first_fault(self, part: TokenPairs, dropout: float, seed: int) -> str | None:
+        """Repeats a forward pass, and names the first layer whose result is not finite."""
+        watcher = Watcher(self._operations(dropout))
+        with _seeded(seed):
+            self._hidden(self._model, watcher, part)
+        return watcher.fault
+
+    def _totals(self) -> dict[str, Tensor]:
+        return {name: value.grad for name, value in self._by_token.items() if value.grad is not None}
+
+    def _operations(self, dropout: float) -> TrainingOperations:
+        self._dropout.rate = dropout
+        weights, branches = self._trainable.weights, self._trainable.branches
+        return TrainingOperations(weights, self._dropout, self._config.attention_dropout, branches, self._totals())
+
+    def _hidden(self, model: Transformer, ops: Any, pairs: TokenPairs) -> Tensor:
+        inputs = np.roll(pairs.target.tokens.astype(np.int64), 1)
+        inputs[pairs.target.offsets[:-1]] = self._start_token
+        source = PackedBatch.build(pairs.source.tokens, pairs.source.offsets, row_multiple=_ROW_MULTIPLE)
+        target = PackedBatch.build(inputs, pairs.target.offsets, row_multiple=_ROW_MULTIPLE)
+        # The cache would hold the casts of all weights, even under checkpointing, and each is used only once.
+        with torch.autocast("cpu", self._dtype, enabled=self._dtype != torch.float32, cache_enabled=False):
+            hidden: Tensor = model.decode(ops, target, model.encode(ops, source))
+        return hidden * model.output.scale
+
+    def _loss(
+        self,
+        hidden: Tensor,
+        weights: Mapping[str, Tensor],
+        pairs: TokenPairs,
+        smoothing: float,
+        gradients: OutputGradients | None = None,
+    ) -> float:
+        output, targets = self._model.output, torch.from_numpy(pairs.target.tokens.astype(np.int64))
+        bias = weights[output.bias.name] if output.bias else None
+        return output_loss(hidden, weights[output.weight.name], bias, targets, smoothing, self._dtype, gradients)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

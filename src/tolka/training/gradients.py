@@ -1,0 +1,15 @@
+"""What the learner needs from whatever computes its gradients."""
+
+from typing import Protocol
+
+from tolka.data.pairs import TokenPairs
+
+
+class Gradients(Protocol):
+    """It reads the weights anew in each update, and leaves each trained tensor's gradient in its `.grad`."""
+
+    def clear(self) -> None:
+        """Start from zero. This comes before each update, and again after a pass that failed half-way."""
+
+    def accumulate(self, part: TokenPairs, dropout: float, weight: float, seed: int) -> float:
+        """Add `weight` times the gradient of the summed loss, and return that loss. All dropout follows from `seed`."""
