@@ -20,17 +20,23 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         with path.open("wb") as stream:
             yield stream
         return
+    with atomic_path(path) as partial, partial.open("xb") as stream:
+        if path.exists():
+            shutil.copymode(path, partial)
+        yield stream
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """A name for a new file, which replaces `path` only once the block has ended without an error."""
     if not path.parent.is_dir():
         raise TolkaError(f"cannot write {path}: there is no folder {path.parent}")
     path = path.resolve()
     partial = _partial(path)
     try:
-        with partial.open("xb") as stream:
-            if path.exists():
-                shutil.copymode(path, partial)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+        yield partial
+        with partial.open("rb") as written:
+            os.fsync(written.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -59,6 +65,12 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 def _partial(path: Path) -> Path:
     return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+
+
+def remove_partials(folder: Path) -> None:
+    """Those that a killed process left behind."""
+    for path in folder.glob(".*.partial"):
+        path.unlink()
 
 
 def require_empty_folder(folder: Path) -> None:

@@ -12,18 +12,18 @@ class CheckpointAverage:
     """
 
     def __init__(self, count: int, spacing: float) -> None:
-        self._due = [1 - back * spacing for back in range(count)] if count > 1 else []
-        self._sums: dict[str, Floats] = {}
+        self.due = [1 - back * spacing for back in range(count)] if count > 1 else []
+        self.sums: dict[str, Floats] = {}
         self.count = 0
 
     def is_due(self, progress: float) -> bool:
-        return bool(self._due) and progress >= self._due[-1] - 1e-9
+        return bool(self.due) and progress >= self.due[-1] - 1e-9
 
     def add(self, progress: float, weights: Weights) -> None:
         while self.is_due(progress):  # In a short run, one step may pass several points; it counts once.
-            self._due.pop()
-        self._sums = {name: self._sums.get(name, 0) + value for name, value in weights.items()}
+            self.due.pop()
+        self.sums = {name: self.sums.get(name, 0) + value for name, value in weights.items()}
         self.count += 1
 
     def mean(self) -> dict[str, Floats]:
-        return {name: total / np.float32(self.count) for name, total in self._sums.items()}
+        return {name: total / np.float32(self.count) for name, total in self.sums.items()}

@@ -2,8 +2,10 @@
 
 import logging
 import time
+from dataclasses import dataclass
 from datetime import timedelta
 
+from tolka.training.learner import Update
 from tolka.training.schedule import Budget
 
 _SECONDS_BETWEEN_LINES = 10
@@ -11,22 +13,34 @@ _SECONDS_BETWEEN_LINES = 10
 logger = logging.getLogger(__name__)
 
 
+@dataclass
 class Meter:
-    """The loss and speed of the updates since it was made."""
+    """The means of the updates since it was made."""
 
-    def __init__(self) -> None:
-        self._loss, self._tokens, self._seconds = 0.0, 0, 0.0
+    updates: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    summed_loss: float = 0.0
+    summed_norms: float = 0.0
 
-    def add(self, loss: float, tokens: int, seconds: float) -> None:
-        self._loss, self._tokens, self._seconds = self._loss + loss, self._tokens + tokens, self._seconds + seconds
+    def add(self, update: Update, seconds: float) -> None:
+        self.updates += 1
+        self.tokens += update.tokens
+        self.seconds += seconds
+        self.summed_loss += update.loss
+        self.summed_norms += update.gradient_norm
+
+    @property
+    def gradient_norm(self) -> float | None:
+        return self.summed_norms / self.updates if self.updates else None
 
     @property
     def loss(self) -> float | None:
-        return self._loss / self._tokens if self._tokens else None
+        return self.summed_loss / self.tokens if self.tokens else None
 
     @property
     def tokens_per_second(self) -> float | None:
-        return self._tokens / self._seconds if self._tokens else None
+        return self.tokens / self.seconds if self.tokens else None
 
 
 class Progress:
@@ -35,8 +49,8 @@ class Progress:
         self._meter = Meter()
         self._due = time.monotonic() + _SECONDS_BETWEEN_LINES / 2
 
-    def update(self, step: int, epochs: float, loss: float, tokens: int, seconds: float) -> None:
-        self._meter.add(loss, tokens, seconds)
+    def update(self, step: int, epochs: float, update: Update, seconds: float) -> None:
+        self._meter.add(update, seconds)
         now = time.monotonic()
         if now >= self._due and self._meter.loss is not None:
             speed = f"{self._meter.tokens_per_second:,.0f} tokens/s"
@@ -46,5 +60,8 @@ class Progress:
 
     def say(self, step: int, news: str) -> None:
         left = self._budget.seconds_left(step)
-        outlook = "until dev stops improving" if left is None else f"{timedelta(seconds=round(left))} left"
-        logger.info("step %s: %s (%s)", f"{step:,}", news, outlook)
+        if left is not None:
+            news += f" ({timedelta(seconds=round(left))} left)"
+        elif self._budget.open_ended:
+            news += " (until dev stops improving)"
+        logger.info("step %s: %s", f"{step:,}", news)

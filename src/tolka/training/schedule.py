@@ -19,6 +19,8 @@ class Budget:
     deadline: float | None
     steps: int | None
     first_step_at: float = 0.0
+    first_step: int = 0  # With `first_progress`, where a resumed run goes on from.
+    first_progress: float = 0.0
     reserve: float = 0.0  # Seconds kept back for the last step, validation and saving.
     cooldown_from: int = 0
 
@@ -32,16 +34,25 @@ class Budget:
         if self.deadline is None:
             return by_steps
         available = self.deadline - self.reserve - self.first_step_at
-        return min(1.0, max(by_steps, (time.monotonic() - self.first_step_at) / available)) if available > 0 else 1.0
+        used = (time.monotonic() - self.first_step_at) / available if available > 0 else 1.0
+        return 1.0 if used >= 1 else max(by_steps, self.first_progress + (1 - self.first_progress) * used)
 
     def out_of_time(self) -> bool:
         return self.deadline is not None and time.monotonic() >= self.deadline - self.reserve
 
     def seconds_left(self, step: int) -> float | None:
-        progress = self.progress(step)
-        if not progress:
-            return None
-        return (time.monotonic() - self.first_step_at) * (1 - progress) / progress + self.reserve
+        now = time.monotonic()
+        estimates = [] if self.deadline is None else [max(0.0, self.deadline - now)]
+        if self.steps is not None and step > self.first_step:
+            estimates.append((now - self.first_step_at) * (self.steps - step) / (step - self.first_step))
+        return min(estimates, default=None)
+
+    def resume(self, step: int, progress: float, seconds: float) -> None:
+        """Count what was done before this command, as if the run had never paused."""
+        self.first_step, self.first_progress = step, progress
+        self.started -= seconds
+        if self.deadline is not None:
+            self.deadline -= seconds
 
     def cool_down(self, step: int) -> None:
         """Give an open-ended run its end."""
