@@ -1,0 +1,110 @@
+"""Giving a vocabulary pieces for the text that it lacks.
+
+Every new piece holds a character that had no piece, so it cannot change how any other text is cut.
+"""
+
+import logging
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from tolka.errors import TolkaError
+from tolka.store.stored import StoredModel
+from tolka.text.tokenizer import Tokenizer, is_byte
+from tolka.training.start.appending import appended, fully_numbered, numbered_as
+from tolka.training.start.scan import Scan, scan_pairs
+from tolka.training.start.subwords import LEAST_COUNT, Merge, learn_merges
+
+_LEFT_IN_BYTES = 1e-4  # The share of characters that a newly learned vocabulary spells in bytes too.
+_PART_OF_A_CHARACTER = "\ufffd"
+_LONGEST_WORD = 32  # Bounds the work on scripts without spaces.
+
+logger = logging.getLogger(__name__)
+
+
+def extend_tokenizers(
+    model: StoredModel, pairs: Iterable[tuple[str, str]], marks: Sequence[str], subwords: int | None
+) -> tuple[Tokenizer, Tokenizer]:
+    """The source's and the target's, each with pieces for its side of `pairs`. The source's gets the `marks`."""
+    config, source, target = model.manifest.model, model.source_tokenizer, model.target_tokenizer
+    source_rows, rows = config.source_vocabulary_size or config.vocabulary_size, config.vocabulary_size
+    scans = scan_pairs(pairs, source, target)
+    if source is target:
+        both = _extended(source, max(source_rows, rows), scans[0], marks, subwords)
+        return both, both
+    source = _extended(source, source_rows, scans[0], marks, subwords)
+    if config.source_vocabulary_size:
+        return source, _extended(target, rows, scans[1], [], subwords)
+    target = _extended(numbered_as(target, source), rows, scans[1], [], subwords)
+    return numbered_as(source, target), target
+
+
+def _extended(tokenizer: Tokenizer, rows: int, scan: Scan, marks: Sequence[str], subwords: int | None) -> Tokenizer:
+    characters = scan.characters()
+    marks = [mark for mark in dict.fromkeys(marks) if tokenizer.token(mark) is None]
+    tokenizer = fully_numbered(appended(tokenizer, rows, [], marks), rows, characters)
+    # Doubled, because Marian finds a lone character that only its other side cuts.
+    unknown = [each for each, _ in characters.most_common() if tokenizer.unknown in tokenizer.encode(2 * each)]
+    if "\0" in unknown:
+        raise TolkaError("the corpus holds a NUL character, which no vocabulary can have")
+    missing = {each for each in unknown if tokenizer.unknown in tokenizer.encode(each)}
+    in_bytes = _worth_a_piece(Counter({c: n for c, n in characters.items() if _in_bytes(tokenizer, c)}), characters)
+    # Byte-level BPE has no piece for a character as such: merges build it from its bytes.
+    byte_fallback = [each for each in in_bytes if any(is_byte(tokenizer.piece(t)) for t in tokenizer.encode(each))]
+    tokenizer = appended(tokenizer, rows, [(each,) for each in (*unknown, *byte_fallback)])
+    merges = _merges(tokenizer, scan.sample, characters, missing.union(in_bytes), subwords)
+    if lacking := [*unknown, *byte_fallback] or (in_bytes if merges else []):
+        shown = " ".join(each if each.isprintable() else ascii(each) for each in lacking[:12])
+        logger.info(
+            "the vocabulary had no piece for %s characters (%s); adding them, and %s subwords",
+            f"{len(lacking):,}",
+            shown + (" ..." if len(lacking) > 12 else ""),
+            f"{len(merges):,}",
+        )
+    return appended(tokenizer, rows, merges)
+
+
+def _in_bytes(tokenizer: Tokenizer, character: str) -> bool:
+    return character.isprintable() and any(
+        is_byte(tokenizer.piece(token)) or _PART_OF_A_CHARACTER in tokenizer.decode([token])
+        for token in tokenizer.encode(character)
+    )
+
+
+def _worth_a_piece(in_bytes: Counter[str], characters: Counter[str]) -> list[str]:
+    """The commonest, until as few are left as in a vocabulary made for this text."""
+    excess, chosen = in_bytes.total() - _LEFT_IN_BYTES * characters.total(), []
+    for character, count in in_bytes.most_common():
+        if excess > 0 and count >= LEAST_COUNT:
+            chosen.append(character)
+            excess -= count
+    return chosen
+
+
+def _merges(
+    tokenizer: Tokenizer, lines: list[str], characters: Iterable[str], missing: set[str], most: int | None
+) -> list[Merge]:
+    """Learned from the words that hold a `missing` letter."""
+    letters = "".join(each for each in characters if unicodedata.category(each)[0] in "LM")
+    missing = missing.intersection(letters)
+    if not missing:
+        return []
+    pattern = re.compile(f" ?[{letters}]{{1,{_LONGEST_WORD}}}")
+    found = Counter(
+        word for line in lines for word in pattern.findall(f" {tokenizer.normalize(line)}".replace("▁", " "))
+    )
+    words: Counter[tuple[str, ...]] = Counter()
+    length = 0
+    for word, count in found.items():
+        if not missing.isdisjoint(word):
+            pieces = tuple(map(tokenizer.piece, tokenizer.encode(word)))
+            # SentencePiece opens every text with a word mark.
+            words[pieces[1:] if pieces[0] == "▁" and word[0] != " " else pieces] += count
+            length += count * len(word)
+    words = Counter({word: count for word, count in words.items() if not any(map(is_byte, word))})
+    spelling = {piece: tokenizer.decode([tokenizer.token(piece) or 0]) for piece in set().union(*words)}
+    novel = {piece for piece, text in spelling.items() if _PART_OF_A_CHARACTER in text or not missing.isdisjoint(text)}
+    # As many as a new vocabulary would spend on this much text.
+    return learn_merges(words, novel, int(3.5 * math.sqrt(length)) if most is None else most)

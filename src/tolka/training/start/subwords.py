@@ -1,0 +1,60 @@
+"""Byte-pair encoding (Sennrich et al., 2016), continued from the pieces that a vocabulary already has.
+
+No library's trainer can be told to leave the old pieces' own pairs alone, which is what keeps old text cut as before.
+"""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from itertools import pairwise
+
+Merge = tuple[str, str]
+
+LEAST_COUNT = 10  # A rarer piece's row would hardly be trained.
+
+
+def learn_merges(words: Mapping[tuple[str, ...], int], novel: set[str], most: int) -> list[Merge]:
+    """The commonest first. Each merge takes in a `novel` piece, or the result of an earlier merge."""
+    novel, cuts, weights = set(novel), [list(word) for word in words], list(words.values())
+    counts: Counter[Merge] = Counter()
+    holders: defaultdict[Merge, set[int]] = defaultdict(set)
+    changed: set[Merge] = set()
+
+    def tally(word: int, sign: int) -> None:
+        for pair in pairwise(cuts[word]):
+            if not novel.isdisjoint(pair):
+                counts[pair] += sign * weights[word]
+                holders[pair].add(word)
+                changed.add(pair)
+
+    for word in range(len(cuts)):
+        tally(word, 1)
+    merges: dict[Merge, None] = {}
+    queue: list[tuple[int, Merge]] = []
+    while len(merges) < most:
+        for pair in changed:
+            if counts[pair] >= LEAST_COUNT:
+                heapq.heappush(queue, (-counts[pair], pair))
+        changed.clear()
+        while queue and -queue[0][0] != counts[queue[0][1]]:  # Entries from before a count changed.
+            heapq.heappop(queue)
+        if not queue:
+            break
+        best = queue[0][1]
+        merges[best] = None
+        novel.add("".join(best))
+        for word in list(holders[best]):
+            tally(word, -1)
+            cuts[word] = _merged(cuts[word], best)
+            tally(word, 1)
+    return list(merges)
+
+
+def _merged(pieces: list[str], merge: Merge) -> list[str]:
+    result: list[str] = []
+    for piece in pieces:
+        if piece == merge[1] and result and result[-1] == merge[0]:
+            result[-1] += piece
+        else:
+            result.append(piece)
+    return result
