@@ -3,14 +3,25 @@
 import argparse
 
 import tolka
-from tolka.cli.options import add_corpus, add_languages, add_threads
+from tolka.cli.options import MODEL_HELP, add_corpus, add_languages, add_threads
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_corpus(parser, "--train", "to learn from")
-    add_corpus(parser, "--dev", "that pick the best model")
-    add_languages(parser, required=True)
+    parser.epilog = "A corpus may name its own languages before its files: --train en:de a.tsv --train en:fr b.en b.fr"
+    add_corpus(parser, "--train", "to learn from", repeatable=True)
+    add_corpus(parser, "--dev", "that pick the best model (default: held out)", required=False, repeatable=True)
+    add_languages(parser)
+    parser.add_argument(
+        "--weights",
+        type=float,
+        nargs="+",
+        metavar="W",
+        help="how often each --train's pairs are drawn (default: alike)",
+    )
+    parser.add_argument("--both-directions", action="store_true", help="learn each corpus in reverse too")
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="a new folder for the model")
+    parser.add_argument("--resume", action="store_true", help="go on with the run in DIR; give the same arguments")
+    parser.add_argument("--init", metavar="MODEL", help=f"start from this model: {MODEL_HELP}")
     parser.add_argument("--preset", metavar="NAME", help="tiny, small, base or big (default: by corpus and time)")
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--minutes", type=float, metavar="N", help="wall time for the whole command")
@@ -37,6 +48,10 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.source,
         arguments.target,
         arguments.output,
+        weights=arguments.weights,
+        both_directions=arguments.both_directions,
+        init=arguments.init,
+        resume=arguments.resume,
         preset=arguments.preset,
         minutes=arguments.minutes,
         steps=arguments.steps,

@@ -1,11 +1,10 @@
-"""Learning one SentencePiece vocabulary for both languages."""
+"""Learning one SentencePiece vocabulary for all the languages of a run."""
 
 import io
 import math
-import random
 import tempfile
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ import sentencepiece
 
 from tolka.config.data import VocabularyConfig
 from tolka.config.manifest import SpecialTokens
-from tolka.data.corpus import Corpus
 from tolka.errors import TolkaError
 from tolka.text.sentencepiece_tokenizer import SentencePieceTokenizer
 
@@ -21,27 +19,43 @@ from tolka.text.sentencepiece_tokenizer import SentencePieceTokenizer
 _IDS: dict[str, Any] = {"bos_id": 0, "pad_id": 1, "eos_id": 2, "unk_id": 3}
 SPECIAL_TOKENS = SpecialTokens(start=_IDS["eos_id"], end=_IDS["eos_id"])
 
-_SAMPLE_PAIRS = 500_000
+SAMPLE_CHARACTERS = 60_000_000  # Bounds the time and memory of learning.
 _FIXED_PIECES = len(_IDS) + 256  # With a piece for each byte, no text is ever unknown.
 _LARGEST = 37_000
 
 
-def learn_vocabulary(corpus: Corpus, config: VocabularyConfig, threads: int) -> SentencePieceTokenizer:
-    sampler, share = random.Random(0), _SAMPLE_PAIRS / len(corpus)
-    sample = [text for pair in corpus if sampler.random() < share for text in pair]
-    size = config.size or _size_for(sample)
+def sample_texts(pairs: Iterable[tuple[str, str]], limit: float = SAMPLE_CHARACTERS) -> tuple[list[str], int]:
+    """Both sides of evenly spaced pairs, within `limit` characters; and the characters of all the pairs."""
+    sample, stride, sampled, total = list[tuple[str, str]](), 1, 0, 0
+    for number, (source, target) in enumerate(pairs):
+        total += len(source) + len(target)
+        if number % stride == 0:
+            sample.append((source, target))
+            sampled += len(source) + len(target)
+            if sampled > limit:
+                sample, stride = sample[::2], 2 * stride
+                sampled = sum(len(text) for pair in sample for text in pair)
+    return [text for pair in sample for text in pair], total
+
+
+def learn_vocabulary(
+    texts: Sequence[str], config: VocabularyConfig, threads: int, marks: Sequence[str] = (), characters: int = 0
+) -> SentencePieceTokenizer:
+    """`marks` become pieces that no text is ever cut into. `characters` is the length of all that `texts` samples."""
+    size = config.size or _size_for(texts, characters, len(marks))
     serialized = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch:
         rules = Path(scratch, "normalisation.tsv")
         rules.write_text("".join(_normalisation_rules()), "ascii")
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(sample),
+                sentence_iterator=iter(texts),
                 model_writer=serialized,
                 model_type=config.algorithm,
                 vocab_size=size,
                 hard_vocab_limit=False,
                 byte_fallback=True,
+                control_symbols=list(marks),
                 character_coverage=0.9999,
                 normalization_rule_tsv=str(rules),
                 num_threads=threads,
@@ -51,14 +65,15 @@ def learn_vocabulary(corpus: Corpus, config: VocabularyConfig, threads: int) -> 
         except (RuntimeError, ValueError) as error:
             if "smaller than required_chars" in str(error):
                 raise TolkaError(f"vocabulary.size={size} is too small for this corpus's characters") from error
-            raise TolkaError(f"cannot learn a vocabulary from {corpus.source} and {corpus.target}: {error}") from error
+            raise TolkaError(f"cannot learn a vocabulary from this text: {error}") from error
     return SentencePieceTokenizer(serialized.getvalue())
 
 
-def _size_for(sample: list[str]) -> int:
+def _size_for(sample: Sequence[str], characters: int, marks: int) -> int:
     """Every character, and merged pieces in proportion to the root of the text's length, as its words grow."""
     text = unicodedata.normalize("NFC", "".join(" ".join(line.split()) for line in sample))  # As it will be learned.
-    return min(_FIXED_PIECES + len(set(text)) + int(3.5 * math.sqrt(len(text))), _LARGEST)
+    whole = len(text) * max(1, characters / max(1, sum(map(len, sample))))
+    return min(_FIXED_PIECES + marks + len(set(text)) + int(3.5 * math.sqrt(whole)), _LARGEST)
 
 
 def _normalisation_rules() -> Iterator[str]:

@@ -1,33 +1,36 @@
 """From parallel text to a model folder."""
 
-import math
 import os
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
-from tolka.config.manifest import Language, Route
 from tolka.config.model import ModelConfig
-from tolka.config.resolve import read_overrides, resolve_settings
-from tolka.data.corpus import Corpus
-from tolka.errors import TolkaError, require_count, require_torch
-from tolka.files import PathLike, require_empty_folder
+from tolka.config.resolve import read_overrides
+from tolka.errors import TolkaError, require_torch
+from tolka.files import PathLike
 from tolka.hardware import physical_memory, resolve_threads
-from tolka.text.languages import check_language_code
-from tolka.training.preparation import choose_preset, prepare
-from tolka.training.record import TrainingResult
+from tolka.training.preparation import prepare
+from tolka.training.record import RESUME, TrainingResult, claim_folder, finished_result, require_tensorboard
+from tolka.training.request import Corpora, Request, read_corpora
 from tolka.training.schedule import Budget
 
 __all__ = ["TrainingResult", "train"]
 
 
 def train(
-    train: Sequence[PathLike],
-    dev: Sequence[PathLike],
-    source: str,
-    target: str,
-    output: PathLike,
+    train: Corpora,
+    dev: Corpora | None = None,
+    source: str | None = None,
+    target: str | None = None,
+    output: PathLike | None = None,
     *,
+    weights: Sequence[float] | None = None,
+    both_directions: bool = False,
+    init: PathLike | None = None,
+    resume: bool = False,
     preset: str | None = None,
     minutes: float | None = None,
     steps: int | None = None,
@@ -37,12 +40,18 @@ def train(
     threads: int | None = None,
     started: float | None = None,
 ) -> TrainingResult:
-    """Learn a vocabulary and a model, and keep in `output` the model that does best on `dev`.
+    """Train a model, and keep in `output` the one that does best on `dev`.
 
     Args:
-        train, dev: each a source file and its aligned target file.
-        source, target: the language codes of those files.
+        train, dev: each a corpus or a list of them. A corpus is one file, or a source file and its aligned target
+            file. Its languages may come first, as in `["en:de", "corpus.tsv"]`. A direction with no dev set gets one
+            from its first corpus.
+        source, target: the language codes of the corpora that name none.
         output: a folder that is empty or does not exist yet.
+        weights: for each training corpus, how often its pairs are drawn relative to the others'.
+        both_directions: learn each corpus in reverse too.
+        init: a model to start from: a tolka folder, a Hugging Face folder or a hub name.
+        resume: go on with the run in `output`, which the other arguments must describe as they did at its start.
         preset: `tiny`, `small`, `base` or `big`; by default chosen from the corpus and the budget.
         minutes: wall time for the whole call. With neither this nor `steps`, a preset's own number of steps holds,
             or else training goes on until the dev score stops improving.
@@ -52,25 +61,33 @@ def train(
     """
     started = time.monotonic() if started is None else started
     require_torch("training")
-    _check_arguments(source, target, minutes, steps, seed)
-    threads = resolve_threads(threads)
+    if output is None:
+        raise TolkaError("name a folder for the model with output=")
+    folder, threads = Path(output), resolve_threads(threads)
     overrides = read_overrides(None if config is None else Path(config), settings or {})
     if steps is not None:
         overrides["train.steps"] = steps
-    _check_memory(resolve_settings(preset or "tiny", overrides).model)  # A bad setting fails before any data is read.
-    require_empty_folder(Path(output))
-    training_corpus, dev_corpus = Corpus(train), Corpus(dev)
-    resolved = resolve_settings(preset or choose_preset(len(training_corpus), minutes, threads), overrides)
-    prepared = prepare(training_corpus, dev_corpus, Route((Language(source),), (Language(target),)), resolved, threads)
-    Path(output).mkdir(parents=True, exist_ok=True)  # Fails now, not after the first stretch of training.
+    corpora, dev_corpora = read_corpora(train, dev, source, target)
+    weights = [1.0] * len(corpora) if weights is None else weights
+    init = None if init is None else os.fspath(init)
+    request = Request(corpora, dev_corpora, weights, both_directions, init, preset, minutes, steps, overrides, seed)
+    _check_memory(request.stated.model)  # A bad setting fails before any data is read.
+    require_tensorboard(request.stated)
 
-    # Read when PyTorch loads. By default its idle threads spin so long that any other busy process stalls training.
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
-    from tolka.training.loop import run
+    with claim_folder(folder, request.describe(), resume):
+        if result := finished_result(folder):
+            return result
+        # Read when PyTorch loads. By default its idle threads spin so long that any other busy process stalls training.
+        if "OMP_WAIT_POLICY" not in os.environ:
+            os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+        with ThreadPoolExecutor(1) as background:  # SentencePiece works without the GIL, so the two overlap.
+            loading = background.submit(import_module, "torch")
+            prepared = prepare(request, folder / RESUME / "data", threads)
+            loading.result()
+        from tolka.training.loop import run
 
-    deadline = None if minutes is None else started + 60 * minutes
-    return run(prepared, Budget(started, deadline, resolved.train.steps), Path(output), seed, threads)
+        budget = Budget(started, None if minutes is None else started + 60 * minutes, prepared.settings.train.steps)
+        return run(prepared, budget, folder, seed, threads, resume)
 
 
 def _check_memory(model: ModelConfig) -> None:
@@ -83,15 +100,3 @@ def _check_memory(model: ModelConfig) -> None:
         raise TolkaError(
             f"a model of this shape needs over {needed / 1e9:,.0f} GB to train, more than this machine has"
         )
-
-
-def _check_arguments(source: str, target: str, minutes: float | None, steps: int | None, seed: int) -> None:
-    check_language_code(source)
-    check_language_code(target)
-    require_count("seed", seed, 0, 2**32 - 1)
-    if minutes is not None and steps is not None:
-        raise TolkaError("give minutes or steps, not both")
-    if minutes is not None and not 0 < minutes < math.inf:
-        raise TolkaError(f"minutes must be above 0, not {minutes}")
-    if steps is not None:
-        require_count("steps", steps, 1, 2**31 - 1)

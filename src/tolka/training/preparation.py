@@ -1,53 +1,123 @@
-"""What comes before the first step: the preset, the vocabulary and the corpus as token ids."""
+"""What comes before the first step: the settings, the model to start from, and the corpora as token ids."""
 
+import dataclasses
 import logging
-from dataclasses import dataclass
+import shutil
+from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from tolka.config.manifest import Manifest, Route
+from tolka.config.manifest import Manifest
+from tolka.config.resolve import resolve_settings
 from tolka.config.training import Settings
-from tolka.data.corpus import Corpus
-from tolka.data.pairs import TokenPairs, tokenize_pairs
-from tolka.data.vocabulary import SPECIAL_TOKENS, learn_vocabulary
+from tolka.data.batches import Stretch
+from tolka.data.directions import language_marks, routes_for
+from tolka.data.encoding import PairEncoder
+from tolka.data.pairs import TokenPairs
+from tolka.data.token_files import map_pairs, write_pairs
+from tolka.data.vocabulary import SAMPLE_CHARACTERS, SPECIAL_TOKENS, learn_vocabulary, sample_texts
 from tolka.errors import TolkaError
-from tolka.text.sentencepiece_tokenizer import SentencePieceTokenizer
+from tolka.store.load import load_model
+from tolka.store.stored import StoredModel
+from tolka.text.languages import choose_direction
+from tolka.training.defaults import Facts, choose_defaults
+from tolka.training.prepared import DevSet, Index, Prepared, is_prepared, load_prepared, save_prepared
+from tolka.training.request import Request
+from tolka.training.selection import Selection, select_pairs
+from tolka.training.start import Start, load_start
+from tolka.translation.framing import Framing
 
-_DEV_PAIRS = 3000
+__all__ = ["DevSet", "Prepared", "prepare"]
+
+_PAIRS_AT_ONCE = 10_000
 _SHORTEST_SEGMENT = 32
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Prepared:
-    settings: Settings
-    manifest: Manifest
-    tokenizer: SentencePieceTokenizer
-    train: TokenPairs
-    dev: TokenPairs
-    dev_texts: list[tuple[str, str]]
+def prepare(request: Request, folder: Path, threads: int) -> Prepared:
+    """What an earlier start of the same run left in `folder` is used as it is, settings and all."""
+    if not is_prepared(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        _prepare(request, folder, threads)
+    return load_prepared(folder)
 
 
-def choose_preset(pairs: int, minutes: float | None, threads: int) -> str:
-    """`small` needs both the data to fill it and the time to get through that data several times."""
-    return "small" if pairs >= 100_000 and (minutes is None or minutes * threads >= 240) else "tiny"
+def _prepare(request: Request, folder: Path, threads: int) -> None:
+    shape = None if request.init is None else load_model(request.init).manifest.model
+    selections, dev = select_pairs(request)
+    sample, characters = _sample(selections)
+    pairs = sum(len(each) * len(request.served(each.direction)) for each in selections)
+    steps = request.stated.train.steps if "train.steps" in request.overrides else None
+    preset, defaults = choose_defaults(Facts(pairs, characters, request.minutes, steps, threads, request.preset, shape))
+    settings = resolve_settings(preset, {**defaults, **request.overrides})
+    if request.init is None:
+        start = Start(_new_model(request, settings, sample, characters, threads))
+    else:
+        start = _carried_model(request, request.init, settings, selections, threads)
+    del sample
+    model, manifest = start.model, start.model.manifest
+    fingerprint, stretches = _tokenize(request, selections, model, folder, threads)
+    longest = int(map_pairs(folder, manifest.model).source.lengths().max())
+    manifest = replace(manifest, segment_length=max(manifest.segment_length, longest))
+    settings = replace(settings, model=manifest.model, decoding=manifest.decoding)
+    index = Index(settings, list(dev.items()), fingerprint, stretches, list(model.weights), dict(start.first_new_rows))
+    save_prepared(folder, dataclasses.replace(model, manifest=manifest), index)
 
 
-def prepare(train: Corpus, dev: Corpus, route: Route, settings: Settings, threads: int) -> Prepared:
-    tokenizer = learn_vocabulary(train, settings.vocabulary, threads)
-    model = msgspec.structs.replace(settings.model, vocabulary_size=tokenizer.size)
-    dev_texts = [pair for pair in islice(dev, 0, None, -(-len(dev) // _DEV_PAIRS)) if all(map(str.strip, pair))]
-    train_pairs, left_out = tokenize_pairs(train, tokenizer, SPECIAL_TOKENS.end, model.max_length, threads)
-    dev_pairs, dev_left_out = tokenize_pairs(dev_texts, tokenizer, SPECIAL_TOKENS.end, model.max_length, threads)
-    for corpus, pairs, reasons in ((train, train_pairs, left_out), (dev, dev_pairs, dev_left_out)):
-        if not len(pairs):
-            why = " or ".join(reasons) or "with an empty side"
-            raise TolkaError(f"{corpus.source} and {corpus.target} hold only pairs {why}")
-    for reason, count in left_out.items():
-        logger.warning("left out %s of %s training pairs %s", f"{count:,}", f"{len(train):,}", reason)
-    segment_length = max(int(train_pairs.source.lengths().max()), _SHORTEST_SEGMENT)
-    manifest = Manifest(model, SPECIAL_TOKENS, (route,), settings.decoding, segment_length)
-    settings = msgspec.structs.replace(settings, model=model)
-    return Prepared(settings, manifest, tokenizer, train_pairs, dev_pairs, dev_texts)
+def _sample(selections: Sequence[Selection]) -> tuple[list[str], int]:
+    """Text for the vocabulary, in which each corpus has room for its share of the training; and all the characters."""
+    shares = [len(each) * each.weight for each in selections]
+    samples = [
+        sample_texts(each, SAMPLE_CHARACTERS * share / sum(shares))
+        for each, share in zip(selections, shares, strict=True)
+    ]
+    return [text for texts, _ in samples for text in texts], sum(characters for _, characters in samples)
+
+
+def _new_model(request: Request, settings: Settings, sample: list[str], characters: int, threads: int) -> StoredModel:
+    tokenizer = learn_vocabulary(sample, settings.vocabulary, threads, language_marks(request.directions), characters)
+    config, routes = replace(settings.model, vocabulary_size=tokenizer.size), routes_for(request.directions, tokenizer)
+    manifest = Manifest(config, SPECIAL_TOKENS, routes, settings.decoding, _SHORTEST_SEGMENT)
+    return StoredModel(manifest, tokenizer, tokenizer, {})
+
+
+def _carried_model(
+    request: Request, init: str, settings: Settings, selections: Sequence[Selection], threads: int
+) -> Start:
+    def texts() -> Iterator[tuple[str, str]]:
+        for selection in selections:
+            for source, target in selection:
+                yield source, target
+                if request.both_directions:
+                    yield target, source
+
+    start = load_start(init, settings, request.overrides, request.directions, texts, threads)
+    manifest = start.model.manifest
+    first, *others = {Framing(manifest, choose_direction(manifest.routes, *each)).start for each in request.directions}
+    if others:
+        raise TolkaError(f"{init} starts its decoder with the target's mark, so it can learn only one target in a run")
+    manifest = replace(manifest, tokens=replace(manifest.tokens, start=first))
+    return dataclasses.replace(start, model=dataclasses.replace(start.model, manifest=manifest))
+
+
+def _tokenize(
+    request: Request, selections: Sequence[Selection], model: StoredModel, folder: Path, threads: int
+) -> tuple[str, list[Stretch]]:
+    """Returns the checksum of the token files, and the stretch that each corpus fills."""
+    stretches: list[Stretch] = []
+
+    def blocks() -> Iterator[TokenPairs]:
+        for selection in selections:
+            encoder, remaining = PairEncoder(model, request.served(selection.direction), threads), iter(selection)
+            while block := list(islice(remaining, _PAIRS_AT_ONCE)):
+                yield encoder.encode(block)
+            encoder.require_pairs(selection.corpus.name)
+            for reason, count in encoder.left_out.items():
+                logger.warning("%s: left out %s pairs %s", selection.corpus.name, f"{count:,}", reason)
+            stretches.append(Stretch(encoder.kept, selection.weight))
+
+    return write_pairs(folder, blocks(), model.manifest.model), stretches

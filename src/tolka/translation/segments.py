@@ -8,6 +8,7 @@ from tolka.store.stored import StoredModel
 from tolka.text.languages import Direction, spaces_between_sentences
 from tolka.text.sentences import has_words, split_sentences
 from tolka.text.tokenizer import continues_character, starts_word
+from tolka.translation.framing import Framing
 
 _CLAUSE_ENDS = tuple(",;:.!?")
 _UNSPACED_CLAUSE_ENDS = tuple("，；：。！？、")
@@ -27,11 +28,10 @@ class Plan:
 
 class Segmenter:
     def __init__(self, model: StoredModel, direction: Direction) -> None:
-        self._tokenizer, self._language, marks = model.source_tokenizer, direction.source.code, model.manifest.tokens
-        self._before = direction.source.before + direction.target.before or marks.before
+        self._tokenizer, self._language = model.source_tokenizer, direction.source.code
+        self.framing = Framing(model.manifest, direction)
         self._embedded = model.manifest.model.source_vocabulary_size or model.manifest.model.vocabulary_size
-        self._after = (marks.end, *direction.source.after)
-        self._room = model.manifest.model.max_length - len(self._before) - len(self._after)
+        self._room = self.framing.source_room
         self._segment_length = min(model.manifest.segment_length, self._room)
         self._joiner = " " if spaces_between_sentences(direction.target.code) else ""
 
@@ -39,7 +39,7 @@ class Segmenter:
         tokens = self._encode(text)
         if len(tokens) > self._room:
             raise TolkaError(f"{text[:40]!r}... has {len(tokens):,} tokens, past the model's limit of {self._room}")
-        return Plan([self._source(tokens)], ["", ""])
+        return Plan([self.framing.source(tokens)], ["", ""])
 
     def plan(self, text: str, split: bool) -> Plan:
         plan = Plan()
@@ -53,7 +53,7 @@ class Segmenter:
             for tokens in self._pieces(core, self._segment_length if split else self._room, plan.warnings):
                 if plan.sources and plan.gaps[-1] in ("", " "):
                     plan.gaps[-1] = self._joiner
-                plan.sources.append(self._source(tokens))
+                plan.sources.append(self.framing.source(tokens))
                 plan.gaps.append("")
             plan.gaps[-1] += after
         return plan
@@ -89,6 +89,3 @@ class Segmenter:
         if self._tokenizer.size > self._embedded and max(tokens, default=0) >= self._embedded:
             raise TolkaError(f"the tokenizer gave id {max(tokens)}, but the model has only {self._embedded} embeddings")
         return tokens
-
-    def _source(self, tokens: list[int]) -> tuple[int, ...]:
-        return (*self._before, *tokens, *self._after)

@@ -32,8 +32,7 @@ class Setup:
         bare = raw and source is None and target is None
         self.direction = UNSTATED if bare else choose_direction(manifest.routes, source, target)
         self.segmenter = Segmenter(model, self.direction)
-        self._start = marks.start if self.direction.target.start is None else self.direction.target.start
-        self._opening = self.direction.target.forced or marks.forced
+        self._start, self._opening = self.segmenter.framing.start, self.segmenter.framing.opening
         decoding, self._tokenizer = _decoding(manifest.decoding, changes), model.target_tokenizer
         self._longest = min(manifest.model.max_length, (decoding.max_length or 2**31) + len(self._opening))
         # A limit that the caller set holds as it is. So does the model's own in raw mode.

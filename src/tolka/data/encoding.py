@@ -1,0 +1,56 @@
+"""From pairs of texts to the sequences that a model reads and writes."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+
+from tolka.data.directions import Codes
+from tolka.data.pairs import Sequences, TokenPairs
+from tolka.errors import TolkaError
+from tolka.store.stored import StoredModel
+from tolka.text.languages import choose_direction
+from tolka.text.tokenizer import Tokenizer
+from tolka.translation.framing import Framing
+
+
+class PairEncoder:
+    """For a corpus that serves one direction, or that one and then its reverse."""
+
+    def __init__(self, model: StoredModel, directions: Sequence[Codes], threads: int) -> None:
+        manifest = model.manifest
+        self._framings = [Framing(manifest, choose_direction(manifest.routes, *codes)) for codes in directions]
+        self._model, self._threads = model, threads
+        self.left_out: Counter[str] = Counter()  # Pairs, by the reason.
+        self.kept = 0
+
+    def encode(self, texts: Sequence[tuple[str, str]]) -> TokenPairs:
+        """The pairs that the model can learn from, with all their marks."""
+
+        @functools.cache  # Where the sides share a tokenizer, the reverse direction costs nothing more.
+        def encoded(tokenizer: Tokenizer, side: int) -> list[list[int]]:
+            return tokenizer.encode_many([pair[side].strip() for pair in texts], self._threads)
+
+        sources, targets = [], []
+        for side, framing in enumerate(self._framings):
+            sides = encoded(self._model.source_tokenizer, side), encoded(self._model.target_tokenizer, 1 - side)
+            for source, target in zip(*sides, strict=True):
+                if fault := self._fault(source, target, framing):
+                    self.left_out[fault] += 1
+                else:
+                    sources.append(framing.source(source))
+                    targets.append(framing.target(target))
+        self.kept += len(sources)
+        return TokenPairs(Sequences.of(sources), Sequences.of(targets))
+
+    def require_pairs(self, name: str) -> None:
+        if not self.kept:
+            raise TolkaError(f"{name}: there are only pairs {' or '.join(self.left_out)}")
+
+    def _fault(self, source: list[int], target: list[int], framing: Framing) -> str | None:
+        if not source or not target:
+            return "with an empty side"
+        if len(source) > framing.source_room or len(target) > framing.target_room:
+            return f"longer than model.max_length ({self._model.manifest.model.max_length} tokens)"
+        if self._model.source_tokenizer.unknown in source or self._model.target_tokenizer.unknown in target:
+            return "with characters that the vocabulary lacks"
+        return None
