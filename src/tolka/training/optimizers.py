@@ -1,6 +1,7 @@
 """Which optimiser changes which tensor, and their state as named arrays."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ class Optimizers:
                 (decayed if parameter.role in ("matrix", "table") else undecayed).append(value)
         self.members: list[torch.optim.Optimizer] = []
         if decayed or undecayed:
-            groups = [{"params": decayed}, {"params": undecayed, "weight_decay": 0.0}]
+            groups: list[dict[str, Any]] = [{"params": decayed}, {"params": undecayed, "weight_decay": 0.0}]
             betas, decay = (config.adam_beta1, config.adam_beta2), config.weight_decay
             self.members.append(
                 torch.optim.AdamW(groups, betas=betas, eps=config.adam_epsilon, weight_decay=decay, fused=True)
