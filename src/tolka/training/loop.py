@@ -17,16 +17,14 @@ from tolka.training.averaging import CheckpointAverage
 from tolka.training.checkpoint import Checkpoint, RunState, Tensors, load_checkpoint, save_checkpoint
 from tolka.training.learner import Learner
 from tolka.training.pacing import Pacing
-from tolka.training.preparation import Prepared
+from tolka.training.prepared import Prepared
 from tolka.training.process import stop_requests, torch_setup
 from tolka.training.progress import Meter, Progress
 from tolka.training.record import (
     CHECKPOINT,
     RunRecord,
     TrainingResult,
-    finished_result,
     require_same,
-    require_tensorboard,
 )
 from tolka.training.schedule import Budget, dropout_rate, learning_rate
 from tolka.training.validation import DevScore, Validator
@@ -39,9 +37,6 @@ logger = logging.getLogger(__name__)
 
 def run(prepared: Prepared, budget: Budget, folder: Path, seed: int, threads: int, resume: bool) -> TrainingResult:
     """`folder` must be held with `claim_folder`."""
-    if resume and (result := finished_result(folder)):
-        return result
-    require_tensorboard(prepared.settings)
     with torch_setup(seed, threads):
         trainer = _Trainer(prepared, budget, folder, threads, _starting_point(prepared, folder, seed, resume))
         with closing(trainer.record), stop_requests() as stop:
@@ -66,7 +61,7 @@ class _Trainer:
         self._prepared, self._settings, self._budget, self._folder = prepared, prepared.settings, budget, folder
         state, train = checkpoint.state, self._settings.train
         self._state = state
-        self._learner = Learner(prepared.model, self._settings)
+        self._learner = Learner(prepared.model, self._settings, prepared.first_new_rows)
         self._batches = prepared.batches(state.seed, state.batches)
         self._average = CheckpointAverage(train.average_last, train.average_spacing)
         self._pacing = Pacing(train, budget, state, self._learner.parameter_count)

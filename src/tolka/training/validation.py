@@ -11,7 +11,7 @@ from tolka.evaluation import bleu_metric
 from tolka.model.parts import Integers
 from tolka.store.stored import StoredModel
 from tolka.training.learner import Learner
-from tolka.training.preparation import Prepared
+from tolka.training.prepared import Prepared
 from tolka.translation.translator import Translator
 
 _FEWEST_PAIRS = 32  # Over all directions.
