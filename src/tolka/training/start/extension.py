@@ -37,33 +37,43 @@ def extend_tokenizers(
     source = _extended(source, source_rows, scans[0], marks, subwords)
     if config.source_vocabulary_size:
         return source, _extended(target, rows, scans[1], [], subwords)
-    target = _extended(numbered_as(target, source), rows, scans[1], [], subwords)
+    target = _extended(target, rows, scans[1], [], subwords, sharing=source)
     return numbered_as(source, target), target
 
 
-def _extended(tokenizer: Tokenizer, rows: int, scan: Scan, marks: Sequence[str], subwords: int | None) -> Tokenizer:
+def _extended(
+    old: Tokenizer, rows: int, scan: Scan, marks: Sequence[str], subwords: int | None, sharing: Tokenizer | None = None
+) -> Tokenizer:
+    """`sharing` is the other side's tokenizer, already extended, if the two have one table of ids."""
     characters = scan.characters()
-    marks = [mark for mark in dict.fromkeys(marks) if tokenizer.token(mark) is None]
-    tokenizer = fully_numbered(appended(tokenizer, rows, [], marks), rows, characters)
-    # Doubled, because Marian finds a lone character that only its other side cuts.
+    unknown, missing = _unknown(fully_numbered(old, rows, characters), characters)
+    in_bytes = _worth_a_piece(Counter({c: n for c, n in characters.items() if _in_bytes(old, c)}), characters)
+    # Byte-level BPE has no piece for a character as such: merges build it from its bytes.
+    added = unknown + [each for each in in_bytes if any(is_byte(old.piece(token)) for token in old.encode(each))]
+    new = fully_numbered(numbered_as(old, sharing) if sharing else old, rows, characters)
+    new_marks = [mark for mark in dict.fromkeys(marks) if new.token(mark) is None]
+    new = appended(new, rows, [(each,) for each in added], new_marks)
+    merges = _merges(new, scan.sample, characters, missing.union(in_bytes), subwords)
+    if added or merges:
+        examples = " ".join(each if each.isprintable() else ascii(each) for each in (added or in_bytes)[:12])
+        logger.info(
+            "the vocabulary lacks characters such as %s: adding %s of them and %s subwords",
+            examples,
+            f"{len(added or in_bytes):,}",
+            f"{len(merges):,}",
+        )
+    return appended(new, rows, merges)
+
+
+def _unknown(tokenizer: Tokenizer, characters: Counter[str]) -> tuple[list[str], set[str]]:
+    """Those that need a piece; and of these, the ones that no text without an unknown can have held.
+
+    The two differ in Marian, whose table has an id for a lone character that only the other side has a piece for.
+    """
     unknown = [each for each, _ in characters.most_common() if tokenizer.unknown in tokenizer.encode(2 * each)]
     if "\0" in unknown:
         raise TolkaError("the corpus holds a NUL character, which no vocabulary can have")
-    missing = {each for each in unknown if tokenizer.unknown in tokenizer.encode(each)}
-    in_bytes = _worth_a_piece(Counter({c: n for c, n in characters.items() if _in_bytes(tokenizer, c)}), characters)
-    # Byte-level BPE has no piece for a character as such: merges build it from its bytes.
-    byte_fallback = [each for each in in_bytes if any(is_byte(tokenizer.piece(t)) for t in tokenizer.encode(each))]
-    tokenizer = appended(tokenizer, rows, [(each,) for each in (*unknown, *byte_fallback)])
-    merges = _merges(tokenizer, scan.sample, characters, missing.union(in_bytes), subwords)
-    if lacking := [*unknown, *byte_fallback] or (in_bytes if merges else []):
-        shown = " ".join(each if each.isprintable() else ascii(each) for each in lacking[:12])
-        logger.info(
-            "the vocabulary had no piece for %s characters (%s); adding them, and %s subwords",
-            f"{len(lacking):,}",
-            shown + (" ..." if len(lacking) > 12 else ""),
-            f"{len(merges):,}",
-        )
-    return appended(tokenizer, rows, merges)
+    return unknown, {each for each in unknown if tokenizer.unknown in tokenizer.encode(each)}
 
 
 def _in_bytes(tokenizer: Tokenizer, character: str) -> bool:

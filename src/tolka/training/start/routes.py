@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tolka.config.manifest import Language, Route
 from tolka.data.directions import Codes, language_marks, routes_for
 from tolka.store.stored import StoredModel
-from tolka.text.languages import choose_direction, closest_languages, describe_routes, english_name, fitting_directions
+from tolka.text.languages import closest_languages, describe_routes, english_name, fitting_directions
 from tolka.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -39,12 +39,7 @@ class Routing:
         self._model, self._directions, self._old = model, directions, model.manifest.routes
         self._sources = [language for route in self._old for language in route.sources]
         self._targets = [language for route in self._old for language in route.targets]
-        lacking = []
-        for source, target in dict.fromkeys(directions):
-            if fitting_directions(self._old, source, target):
-                choose_direction(self._old, source, target)  # Refuses codes that fit several.
-            else:
-                lacking.append((source, target))
+        lacking = [codes for codes in dict.fromkeys(directions) if not fitting_directions(self._old, *codes)]
         told = any(map(_marks_of, self._targets)) or model.family == "t5"
         self._replaced = bool(lacking) and not told
         self._cues = [self._cues_for(*codes) for codes in lacking if told]
