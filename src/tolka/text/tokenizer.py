@@ -12,6 +12,11 @@ class Tokenizer(Protocol):
 
     def encode(self, text: str) -> list[int]: ...
 
+    def encode_many(self, texts: list[str], threads: int) -> list[list[int]]: ...
+
+    def normalize(self, text: str) -> str:
+        """The characters that are cut into pieces."""
+
     def decode(self, ids: Sequence[int]) -> str:
         """Marks, and ids past the last piece, which pad some models' output layers, stand for no text."""
 
@@ -35,6 +40,11 @@ def starts_word(piece: str) -> bool:
     return piece.startswith(("▁", "Ġ"))
 
 
+def is_byte(piece: str) -> bool:
+    """Whether this is one of the pieces with which SentencePiece spells a character that it lacks."""
+    return len(piece) == len("<0x00>") and "<0x00>" <= piece <= "<0xFF>"
+
+
 def continues_character(piece: str) -> bool:
     """Whether this is a later byte of a character that SentencePiece spells in bytes."""
-    return len(piece) == len("<0x80>") and "<0x80>" <= piece <= "<0xBF>"
+    return is_byte(piece) and "<0x80>" <= piece <= "<0xBF>"
