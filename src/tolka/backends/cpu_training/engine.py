@@ -17,7 +17,7 @@ from tolka.hardware import physical_memory
 from tolka.model.parts import Floats, Integers, Parameter
 from tolka.model.transformer import Transformer
 
-CHUNK_TOKENS = 512
+_CHUNK_TOKENS = 512
 _FEWEST_TOKENS = 128  # With fewer, a thread would cost more in summing its gradients than it saves.
 
 
@@ -56,9 +56,7 @@ class TrainingEngine:
     def __init__(self, model: Transformer, threads: int) -> None:
         self._model = model  # The program holds addresses of its position tables.
         self._parameters = model.parameters()
-        self._widest = max(
-            max(each.shape[-1], len(each.shape) if each.role == "table" else each.shape[0]) for each in self._parameters
-        )
+        self._widest = max(max(each.shape) for each in self._parameters if each.role == "matrix")
         sizes = [round_up(each.shape[0]) * math.prod(each.shape[1:]) for each in self._parameters]
         *starts, size = np.cumsum([self._widest, *sizes]).tolist()
         self._places = {parameter.name: start for parameter, start in zip(self._parameters, starts, strict=True)}
@@ -77,7 +75,7 @@ class TrainingEngine:
         copies, output = 2 if objective.consistency else 1, self._model.output.weight
         totals = (batch.source_offsets + batch.target_offsets) * copies / 2
         workers = self._workers[: max(1, int(totals[-1] // _FEWEST_TOKENS))]
-        count = len(workers) * max(1, round(totals[-1] / CHUNK_TOKENS / len(workers)))
+        count = len(workers) * max(1, round(totals[-1] / _CHUNK_TOKENS / len(workers)))
         edges = np.searchsorted((totals[1:] + totals[:-1]) / 2, np.linspace(0, totals[-1], count + 1)).tolist()
         longest = int(max(np.diff(batch.source_offsets).max(), np.diff(batch.target_offsets).max()))
         table = self.weights[output.name]
