@@ -8,13 +8,15 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from itertools import zip_longest
+from pathlib import Path
 from typing import Any, cast
 
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 
-from tolka.data.corpus import Corpus
+from tolka.data.corpus import Corpus, Extent, aligned_pairs, as_paths
+from tolka.data.formats import holds_pairs
+from tolka.data.formats.reader import read_lines
 from tolka.errors import TolkaError, require_choice
 from tolka.files import PathLike
 from tolka.text.languages import UNSTATED, base_language, check_language_code
@@ -42,19 +44,20 @@ class Evaluation:
 
 def evaluate(
     model: PathLike | Sequence[PathLike] | Translator,
-    test: Sequence[PathLike],
+    test: PathLike | Sequence[PathLike],
     source: str | None = None,
     target: str | None = None,
     *,
     tokenize: str | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Translate the first file of `test` and score it against the second. `options` are `Translator.translate`'s.
+    """Translate the sources of the corpus `test` and score them against its targets.
 
     `tokenize` names BLEU's tokeniser. The default suits the target language; `none` suits tokenised files.
+    `options` are `Translator.translate`'s.
     """
-    texts, references = zip(*Corpus(test), strict=True)
     translator = model if isinstance(model, Translator) else Translator(model)
+    texts, references = zip(*corpus_for(translator, test, source, target, options.get("raw", False)), strict=True)
     bare = options.get("raw") and source is None and target is None
     bleu = bleu_metric(None if bare else translator.languages(source, target)[1], references, tokenize)
     unprefixed: dict[str, Any] = {**options, "prefix": ""}
@@ -66,23 +69,34 @@ def evaluate(
     return replace(scores, seconds=seconds, sentences_per_second=len(texts) / seconds)
 
 
+def corpus_for(
+    translator: Translator, paths: PathLike | Sequence[PathLike], source: str | None, target: str | None, raw: bool
+) -> Corpus:
+    """The model's languages choose a file's columns where the caller names none."""
+    if raw and source is None and target is None:
+        return Corpus(paths)
+    own = [None if code == UNSTATED.source.code else code for code in translator.languages(source, target)]
+    return Corpus(paths, source or own[0], target or own[1])
+
+
 def compare(
     hypotheses: PathLike | Sequence[PathLike],
-    references: PathLike,
+    references: PathLike | Sequence[PathLike],
     target: str | None = None,
     *,
+    source: str | None = None,
     tokenize: str | None = None,
 ) -> list[Evaluation]:
-    """Score files of translations, and test each later one against the first by paired bootstrap resampling."""
+    """Score files of translations, and test each later one against the first by paired bootstrap resampling.
+
+    `references` is a file with one on each line, or a corpus, whose targets they are.
+    """
     paths = [hypotheses] if isinstance(hypotheses, str | os.PathLike) else list(hypotheses)
     if not paths:
         raise TolkaError("there are no hypotheses to score")
     if target is not None:
         check_language_code(target)
-    # A corpus ends with the last line that has text on either side, which may differ from system to system.
-    by_line = list(zip_longest(*(Corpus([path, references]) for path in paths), fillvalue=("", "")))
-    systems = [[text for text, _ in pairs] for pairs in zip(*by_line, strict=True)]
-    expected = [pairs[0][1] for pairs in by_line]
+    expected, *systems = _aligned_sides(as_paths(paths), as_paths(references), source, target)
     bleu = bleu_metric(target, expected, tokenize)
     results = [
         replace(_scores(texts, expected, bleu), system=os.fspath(path))
@@ -96,6 +110,24 @@ def compare(
         replace(result, bleu_signature=bleu_signature, chrf_signature=chrf_signature, bleu_p_value=p, chrf_p_value=q)
         for result, p, q in zip(results, by_bleu, by_chrf, strict=True)
     ]
+
+
+def _aligned_sides(
+    hypotheses: Sequence[Path], references: Sequence[Path], source: str | None, target: str | None
+) -> list[list[str]]:
+    """The references, then each system's lines."""
+    if len(references) == 1 and not holds_pairs(references[0]):
+        name, expected = str(references[0]), list(read_lines(references[0]))
+    else:
+        corpus = Corpus(references, source, target)
+        name, expected = str(corpus.paths[-1]), [text for _, text in corpus]
+    systems = [list(read_lines(path)) for path in hypotheses]
+    known = Extent.of(name, expected)
+    lines = max(
+        aligned_pairs(Extent.of(str(path), each), known) for path, each in zip(hypotheses, systems, strict=True)
+    )
+    # A corpus ends with the last line that has text on either side, which may differ from system to system.
+    return [(side + [""] * lines)[:lines] for side in (expected, *systems)]
 
 
 def _paired_bootstrap(

@@ -5,19 +5,13 @@ import dataclasses
 import json
 
 import tolka
-from tolka.cli.options import add_model, add_search, open_translator, translation_options
+from tolka.cli.options import add_corpus, add_model, add_search, open_translator, translation_options
 from tolka.errors import TolkaError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser, required=False)
-    parser.add_argument(
-        "--test",
-        nargs="+",
-        required=True,
-        metavar="FILE",
-        help="the source and its aligned references; with --hypotheses, the references are enough",
-    )
+    add_corpus(parser, "--test", "of sources and references (with --hypotheses, the references are enough)")
     parser.add_argument(
         "--hypotheses",
         nargs="+",
@@ -31,16 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tolka.data.corpus import Corpus
-
     if bool(arguments.model) == bool(arguments.hypotheses):
         raise TolkaError("give either --model or --hypotheses")
     if arguments.model:
         options = translation_options(arguments)
         results = [tolka.evaluate(open_translator(arguments), arguments.test, tokenize=arguments.tokenize, **options)]
     else:
-        references = arguments.test[0] if len(arguments.test) == 1 else Corpus(arguments.test).target
-        results = tolka.compare(arguments.hypotheses, references, arguments.target, tokenize=arguments.tokenize)
+        results = tolka.compare(
+            arguments.hypotheses, arguments.test, arguments.target, source=arguments.source, tokenize=arguments.tokenize
+        )
     for result in results:
         if arguments.json:
             print(json.dumps({key: value for key, value in dataclasses.asdict(result).items() if value is not None}))

@@ -1,4 +1,4 @@
-"""Score given translations with a model: one score for each line."""
+"""Score given translations with a model: one score for each pair."""
 
 import argparse
 from itertools import islice
@@ -15,9 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tolka.data.corpus import Corpus
+    from tolka.evaluation import corpus_for
 
-    pairs, translator = iter(Corpus(arguments.pairs)), open_translator(arguments)
+    translator = open_translator(arguments)
+    pairs = iter(corpus_for(translator, arguments.pairs, arguments.source, arguments.target, arguments.raw))
     options = {
         name: getattr(arguments, name) for name in ("source", "target", "raw", "length_penalty", "length_exponent")
     }
