@@ -17,9 +17,12 @@ from tolka.training.start.appending import appended, fully_numbered, numbered_as
 from tolka.training.start.scan import Scan, scan_pairs
 from tolka.training.start.subwords import LEAST_COUNT, Merge, learn_merges
 
-_LEFT_IN_BYTES = 1e-4  # The share of characters that a newly learned vocabulary spells in bytes too.
+_LEFT_IN_BYTES = 2e-4  # Of all characters. A vocabulary learned from the same text leaves half as many, so needs none.
 _PART_OF_A_CHARACTER = "\ufffd"
 _LONGEST_WORD = 32  # Bounds the work on scripts without spaces.
+_MOST_PIECES = 500_000  # In the distinct words that subwords are learned from, which bounds the time.
+# A few stray letters get no subwords: those would put barely trained pieces in the place of well-trained ones.
+_ENOUGH_SHARE, _ENOUGH_COUNT = 0.01, 10_000
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +87,7 @@ def _in_bytes(tokenizer: Tokenizer, character: str) -> bool:
 
 
 def _worth_a_piece(in_bytes: Counter[str], characters: Counter[str]) -> list[str]:
-    """The commonest, until as few are left as in a vocabulary made for this text."""
+    """The commonest, until few are left."""
     excess, chosen = in_bytes.total() - _LEFT_IN_BYTES * characters.total(), []
     for character, count in in_bytes.most_common():
         if excess > 0 and count >= LEAST_COUNT:
@@ -94,25 +97,26 @@ def _worth_a_piece(in_bytes: Counter[str], characters: Counter[str]) -> list[str
 
 
 def _merges(
-    tokenizer: Tokenizer, lines: list[str], characters: Iterable[str], missing: set[str], most: int | None
+    tokenizer: Tokenizer, lines: list[str], characters: Counter[str], missing: set[str], most: int | None
 ) -> list[Merge]:
     """Learned from the words that hold a `missing` letter."""
     letters = "".join(each for each in characters if unicodedata.category(each)[0] in "LM")
     missing = missing.intersection(letters)
-    if not missing:
+    enough = sum(characters[each] for each in missing) >= min(_ENOUGH_SHARE * characters.total(), _ENOUGH_COUNT)
+    if not missing or not (enough or most):
         return []
     pattern = re.compile(f" ?[{letters}]{{1,{_LONGEST_WORD}}}")
     found = Counter(
         word for line in lines for word in pattern.findall(f" {tokenizer.normalize(line)}".replace("▁", " "))
     )
     words: Counter[tuple[str, ...]] = Counter()
-    length = 0
-    for word, count in found.items():
-        if not missing.isdisjoint(word):
+    length, room = 0, _MOST_PIECES
+    for word, count in found.most_common():
+        if room > 0 and not missing.isdisjoint(word):
             pieces = tuple(map(tokenizer.piece, tokenizer.encode(word)))
             # SentencePiece opens every text with a word mark.
             words[pieces[1:] if pieces[0] == "▁" and word[0] != " " else pieces] += count
-            length += count * len(word)
+            length, room = length + count * len(word), room - len(pieces)
     words = Counter({word: count for word, count in words.items() if not any(map(is_byte, word))})
     spelling = {piece: tokenizer.decode([tokenizer.token(piece) or 0]) for piece in set().union(*words)}
     novel = {piece for piece, text in spelling.items() if _PART_OF_A_CHARACTER in text or not missing.isdisjoint(text)}

@@ -20,15 +20,15 @@ def learn_merges(words: Mapping[tuple[str, ...], int], novel: set[str], most: in
     holders: defaultdict[Merge, set[int]] = defaultdict(set)
     changed: set[Merge] = set()
 
-    def tally(word: int, sign: int) -> None:
-        for pair in pairwise(cuts[word]):
+    def tally(word: int, pieces: list[str], sign: int) -> None:
+        for pair in pairwise(pieces):
             if not novel.isdisjoint(pair):
                 counts[pair] += sign * weights[word]
                 holders[pair].add(word)
                 changed.add(pair)
 
-    for word in range(len(cuts)):
-        tally(word, 1)
+    for word, cut in enumerate(cuts):
+        tally(word, cut, 1)
     merges: dict[Merge, None] = {}
     queue: list[tuple[int, Merge]] = []
     while len(merges) < most:
@@ -43,18 +43,13 @@ def learn_merges(words: Mapping[tuple[str, ...], int], novel: set[str], most: in
         best = queue[0][1]
         merges[best] = None
         novel.add("".join(best))
-        for word in list(holders[best]):
-            tally(word, -1)
-            cuts[word] = _merged(cuts[word], best)
-            tally(word, 1)
+        for word in holders.pop(best):
+            cut, at = cuts[word], 0
+            while at < len(cut) - 1:
+                if cut[at] == best[0] and cut[at + 1] == best[1]:
+                    left = max(at - 1, 0)
+                    tally(word, cut[left : at + 3], -1)
+                    cut[at : at + 2] = ["".join(best)]
+                    tally(word, cut[left : at + 2], 1)
+                at += 1
     return list(merges)
-
-
-def _merged(pieces: list[str], merge: Merge) -> list[str]:
-    result: list[str] = []
-    for piece in pieces:
-        if piece == merge[1] and result and result[-1] == merge[0]:
-            result[-1] += piece
-        else:
-            result.append(piece)
-    return result
