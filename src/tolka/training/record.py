@@ -43,6 +43,9 @@ def claim_folder(folder: Path, request: Mapping[str, object], resume: bool) -> I
     request = msgspec.json.decode(msgspec.json.encode(request))
     if resume and finished_result(folder):
         require_same(folder, read_json(folder / _SUMMARY)["request"], request)
+        if not (folder / RESUME).exists():  # There is nothing to write, and the folder may be read-only by now.
+            yield
+            return
     elif not (folder / _REQUEST).is_file() and not _only_locked(folder):
         require_empty_folder(folder)
     created = [path for path in (folder, *folder.parents) if not path.exists()]
