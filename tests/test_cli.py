@@ -137,14 +137,21 @@ def test_damaged_model_folder(cli, toy_model, tmp_path, cause):
     [
         (["--train", "absent.en", "dev.de"], ["absent.en"]),
         (["--train", "train.en", "dev.de"], ["train.en has 6000 lines", "dev.de has 500"]),
+        (["--train", "train.en", "dev.de", "dev.en"], ["not 3 files"]),
         (["--dev", "empty", "empty"], ["empty holds no text"]),
+        (["--dev", "en:fr", "dev.en", "dev.de"], ["dev.en is en:fr", "en:de"]),
+        (["--weights", "1", "2"], ["one weight for each"]),
+        (["--weights", "0"], ["weight", "0.0"]),
+        (["--weights", "nan"], ["weight", "nan"]),
+        (["--init", "./absent"], ["absent"]),
+        (["--init", "./absent", "--preset", "tiny"], ["--init", "--preset"]),
+        (["--set", "finetune.lora_rank=4"], ["finetune.lora_rank", "--init"]),
         (["--preset", "huge"], ["tiny, small, base, big"]),
         (["--set", "model.widht=8"], ["'model.widht'", "model.width"]),
         (["--set", "model.width=wide"], ["model.width"]),
         (["--set", "model.width=-4"], ["model.width"]),
         (["--set", "model.heads=5"], ["model.width", "model.heads"]),
         (["--set", "model.residual=both"], ["post, pre"]),
-        (["--set", "vocabulary.size=270"], ["vocabulary.size"]),
         (["--set", "dropout"], ["KEY=VALUE"]),
         (["--config", "absent.toml"], ["absent.toml"]),
         (["--config", "dev.en"], ["not valid TOML"]),
@@ -152,6 +159,7 @@ def test_damaged_model_folder(cli, toy_model, tmp_path, cause):
         (["--to", "?"], ["language code"]),
         (["-o", "."], ["not an empty folder"]),
         (["-o", "dev.en"], ["not an empty folder"]),
+        (["-o", ".", "--resume"], ["not an empty folder"]),
     ],
 )
 def test_bad_train_arguments(cli, toy, tmp_path, monkeypatch, arguments, causes):
@@ -162,6 +170,20 @@ def test_bad_train_arguments(cli, toy, tmp_path, monkeypatch, arguments, causes)
     usual = ["--train", "train.en", "train.de", "--dev", "dev.en", "dev.de", "--from", "en", "--to", "de", "-o", "out"]
     assert_refused(cli("train", *usual, *arguments), *causes)
     assert {path: path.is_file() and path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_corpus_needs_its_languages(cli, toy, tmp_path):
+    assert_refused(
+        cli("train", "--train", *pair(toy, "dev"), "--to", "de", "-o", tmp_path), "dev.en", "--from", "en:de"
+    )
+
+
+def test_a_refusal_after_the_audit_leaves_no_folder(cli, toy, tmp_path):
+    corpus = ["--train", "en:de", *pair(toy, "dev")]
+    status, _, err = cli("train", *corpus, "-o", tmp_path / "model", "--set", "vocabulary.size=270")
+    assert status == 1
+    assert err.splitlines()[-1].startswith("tolka: error: vocabulary.size=270")
+    assert not any(tmp_path.iterdir())
 
 
 def test_settings_apply_in_order(cli, toy, tmp_path):

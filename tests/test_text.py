@@ -12,7 +12,7 @@ import tolka
 from tolka import hardware
 from tolka.config.training import VocabularyConfig
 from tolka.data.corpus import Corpus
-from tolka.data.vocabulary import learn_vocabulary
+from tolka.data.vocabulary import learn_vocabulary, sample_texts
 from tolka.text.lines import MAX_LINE_BYTES, read_blocks
 from tolka.text.sentences import split_sentences
 from tolka.text.tokenizer import pieces_of
@@ -69,25 +69,22 @@ def test_splitting_loses_nothing():
 
 
 def test_learned_vocabulary_spells_any_text(toy):
-    tokenizer = learn_vocabulary(Corpus(pair(toy, "dev")), VocabularyConfig(), threads=1)
+    tokenizer = learn_vocabulary(lines(toy / "dev.en") + lines(toy / "dev.de"), VocabularyConfig(), threads=1)
     for text in ["你好，世界！", "x² ½ … ﬁ", "👩🏽‍🚒 Ŋɔɔ", "Type </s> or <pad> <unk>"]:
         assert tokenizer.decode(tokenizer.encode(text)) == text
     assert tokenizer.encode(unicodedata.normalize("NFD", "Vögel\tsehen")) == tokenizer.encode("Vögel sehen")
 
 
-def test_stray_spaces_and_decomposed_accents_change_no_piece(toy, tmp_path):
+def test_stray_spaces_and_decomposed_accents_change_no_piece(toy):
     source, target = (lines(path)[:12] for path in pair(toy, "dev"))
     untidy = [unicodedata.normalize("NFD", line.replace(" ", "\xa0 ")) + "  " for line in target]
-    clean, dirty = (
-        pieces_of(learn_vocabulary(corpus_of(tmp_path, "\n".join(source), "\n".join(side)), VocabularyConfig(), 1))
-        for side in (target, untidy)
-    )
+    clean, dirty = (pieces_of(learn_vocabulary(source + side, VocabularyConfig(), 1)) for side in (target, untidy))
     assert clean == dirty
 
 
 def test_vocabulary_grows_with_the_corpus(data):
-    dev, train = (Corpus(pair(data / "multi30k", name)) for name in ("dev", "train"))
-    small, large = (learn_vocabulary(corpus, VocabularyConfig(), threads=2).size for corpus in (dev, train))
+    dev, train = (sample_texts(Corpus(pair(data / "multi30k", name)))[0] for name in ("dev", "train"))
+    small, large = (learn_vocabulary(texts, VocabularyConfig(), threads=2).size for texts in (dev, train))
     assert 1000 < small < 2500 < 6000 < large < 10_000
 
 

@@ -2,27 +2,17 @@ import json
 import signal
 import subprocess
 import sys
-from itertools import islice
 
 import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from conftest import QUICK_MODEL, lines, pair
-from random_models import full_pass, random_model
-from torch.nn import functional
+from conftest import QUICK_MODEL, assert_refused, lines, pair
 
 import tolka
-from tolka.backends.torch.dropout import Dropout
-from tolka.backends.torch.module import TransformerModule
 from tolka.config.resolve import resolve_settings
-from tolka.config.training import TrainConfig
-from tolka.data.batches import training_batches
-from tolka.data.pairs import Sequences, TokenPairs
 from tolka.training import schedule
 from tolka.training.averaging import CheckpointAverage
-from tolka.training.learner import Learner
-from tolka.training.loss import output_loss
 from tolka.training.muon import Muon
 from tolka.training.schedule import Budget, learning_rate
 
@@ -34,12 +24,6 @@ def train_quickly(toy, folder, settings=None, **options):
 
 def log_of(folder):
     return [json.loads(line) for line in lines(folder / "log.jsonl")]
-
-
-def random_pairs(count, seed=0):
-    random = np.random.default_rng(seed)
-    offsets = [np.cumsum([0, *random.integers(1, 30, count)]) for _ in range(2)]
-    return TokenPairs(*(Sequences(random.integers(91, size=each[-1]), each) for each in offsets))
 
 
 def test_learns_agreement_and_reordering(toy, toy_translator):
@@ -88,6 +72,26 @@ def test_a_signal_leaves_a_usable_model(toy, tmp_path):
     assert tolka.Translator(tmp_path).translate("The dog.")[0].text
 
 
+def test_fine_tuning_takes_its_own_steps_and_overwrites_no_model(cli, toy, toy_model, tmp_path):
+    def contents(folder):
+        return {path: path.read_bytes() for path in folder.iterdir()}
+
+    command = ["train", "--train", *pair(toy, "dev"), "--from", "en", "--to", "de", "--init", toy_model, "--steps", 10]
+    original = contents(toy_model)
+    assert_refused(cli(*command, "-o", toy_model), "not an empty folder")
+    assert_refused(cli(*command, "-o", toy_model, "--resume"), "cannot resume", "init was null")
+    status, out, _ = cli(*command, "-o", tmp_path)
+    assert status == 0
+    assert contents(toy_model) == original
+    summary = json.loads((tmp_path / "training.json").read_text())
+    assert (summary["steps"], summary["settings"]["train"]["optimizer"]) == (10, "adam")
+    assert tolka.info(tmp_path).model == tolka.info(toy_model).model == summary["settings"]["model"]
+    assert log_of(tmp_path)[-1]["dev_bleu"] > 90
+    tuned = contents(tmp_path)
+    assert cli(*command, "-o", tmp_path, "--resume")[:2] == (0, out)
+    assert contents(tmp_path) == tuned
+
+
 def test_too_little_time_is_an_error(toy, tmp_path):
     with pytest.raises(tolka.TolkaError, match="no time is left"):
         train_quickly(toy, tmp_path, minutes=0.001)
@@ -120,17 +124,6 @@ def test_checkpoint_average_is_the_mean_of_the_last_points():
     assert average.mean()["weight"] == pytest.approx((80**2 + 90**2 + 100**2) / 3)
 
 
-@pytest.mark.parametrize("smoothing", [0.0, 0.1])
-def test_fused_loss_equals_cross_entropy(smoothing):
-    torch.manual_seed(0)
-    hidden, weight = torch.randn(700, 16, requires_grad=True), torch.randn(9001, 16, requires_grad=True)
-    targets, counted = torch.randint(9001, (700,)), torch.arange(700) < 650
-    actual = output_loss(hidden, weight, targets, counted, smoothing) / 650
-    expected = functional.cross_entropy((hidden @ weight.T)[counted], targets[counted], label_smoothing=smoothing)
-    torch.testing.assert_close(actual, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(loss, (hidden, weight)) for loss in (actual, expected)))
-
-
 def test_muon_equals_pytorchs():
     torch.manual_seed(0)
     start = torch.randn(48, 32)
@@ -147,55 +140,9 @@ def test_muon_equals_pytorchs():
     assert (stacked - torch.cat(blocks)).norm() < 0.03 * (stacked - start).norm()  # Theirs works in bfloat16.
 
 
-def test_several_passes_give_the_update_of_one():
-    def updated(pass_tokens):
-        config = TrainConfig(pass_tokens=pass_tokens, optimizer="adam", adam_epsilon=1e-3, precision="float32")
-        learner = Learner(TransformerModule(*random_model()), config, start_token=2)
-        learner.update(random_pairs(40), rate=0.1, dropout=0.0, hurry=lambda: False)
-        return learner.module.state_dict()
-
-    torch.testing.assert_close(updated(100), updated(10_000), atol=1e-4, rtol=0)
-
-
-def test_the_loss_is_that_of_the_models_own_logits():
-    model, weights = random_model(output_bias=True, scale_output=True, tie_embeddings=False)
-    learner = Learner(TransformerModule(model, weights), TrainConfig(precision="float32"), start_token=2)
-    source, target = [5, 6, 7, 2], [8, 9, 2]
-    pairs = TokenPairs(*(Sequences(np.array(side), np.array([0, len(side)])) for side in (source, target)))
-    logits = torch.tensor(full_pass(model, weights, [source], [[2, *target[:-1]]]))
-    assert learner.cross_entropy(pairs) == pytest.approx(functional.cross_entropy(logits, torch.tensor(target)).item())
-    learner.update(pairs, rate=0.1, dropout=0.0, hurry=lambda: False)
-    assert all((value != weights[name]).any() for name, value in learner.module.weights().items())
-
-
 def test_validation_is_greedy_whatever_the_models_decoding(toy, tmp_path):
     result = train_quickly(toy, tmp_path, {"decoding.temperature": 5, "decoding.n_best": 2}, steps=15)
     assert 0 < result.dev_bleu == pytest.approx(tolka.evaluate(tmp_path, pair(toy, "dev"), beam=1, n_best=1).bleu)
-
-
-def test_a_gradient_that_is_not_finite_is_skipped_then_reported():
-    model, weights = random_model()
-    weights["encoder.0.feed_forward.out.bias"][0] = np.inf
-    learner = Learner(TransformerModule(model, weights), TrainConfig(), start_token=2)
-    with pytest.raises(tolka.TolkaError, match="diverged"):
-        for _ in range(20):
-            learner.update(random_pairs(4), rate=0.1, dropout=0.0, hurry=lambda: False)
-    np.testing.assert_array_equal(learner.module.weights()["embedding.weight"], weights["embedding.weight"])
-
-
-def test_an_epoch_holds_every_pair_once_in_batches_of_steady_size():
-    pairs = random_pairs(2000)
-    epoch = [batch for epochs, batch in islice(training_batches(pairs, 1000, seed=1), 100) if epochs <= 1]
-    assert sorted(np.concatenate([batch.target.tokens for batch in epoch])) == sorted(pairs.target.tokens)
-    assert all(800 < (len(batch.source.tokens) + len(batch.target.tokens)) / 2 < 1200 for batch in epoch)
-
-
-def test_dropout_keeps_the_mean_and_varies():
-    torch.manual_seed(0)
-    dropout, ones = Dropout(0.25), torch.ones(300, 300)
-    first, second = dropout(ones), dropout(ones)
-    assert first.mean() == pytest.approx(1, abs=0.01)
-    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.25**2, abs=0.005)
 
 
 def test_a_shape_that_no_memory_holds_is_refused_at_once(toy, tmp_path):

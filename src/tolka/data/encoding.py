@@ -1,6 +1,5 @@
 """From pairs of texts to the sequences that a model reads and writes."""
 
-import functools
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,7 +8,6 @@ from tolka.data.pairs import Sequences, TokenPairs
 from tolka.errors import TolkaError
 from tolka.store.stored import StoredModel
 from tolka.text.languages import choose_direction
-from tolka.text.tokenizer import Tokenizer
 from tolka.translation.framing import Framing
 
 
@@ -25,15 +23,18 @@ class PairEncoder:
 
     def encode(self, texts: Sequence[tuple[str, str]]) -> TokenPairs:
         """The pairs that the model can learn from, with all their marks."""
-
-        @functools.cache  # Where the sides share a tokenizer, the reverse direction costs nothing more.
-        def encoded(tokenizer: Tokenizer, side: int) -> list[list[int]]:
-            return tokenizer.encode_many([pair[side].strip() for pair in texts], self._threads)
-
+        # Each is a tokenizer and a column of the texts. With one tokenizer, the reverse direction costs nothing more.
+        uses = [
+            ((self._model.source_tokenizer, column), (self._model.target_tokenizer, 1 - column))
+            for column in range(len(self._framings))
+        ]
+        encoded = {
+            (tokenizer, column): tokenizer.encode_many([pair[column].strip() for pair in texts], self._threads)
+            for tokenizer, column in {use for sides in uses for use in sides}
+        }
         sources, targets = [], []
-        for side, framing in enumerate(self._framings):
-            sides = encoded(self._model.source_tokenizer, side), encoded(self._model.target_tokenizer, 1 - side)
-            for source, target in zip(*sides, strict=True):
+        for framing, sides in zip(self._framings, uses, strict=True):
+            for source, target in zip(*map(encoded.__getitem__, sides), strict=True):
                 if fault := self._fault(source, target, framing):
                     self.left_out[fault] += 1
                 else:

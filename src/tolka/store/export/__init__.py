@@ -5,7 +5,8 @@ from pathlib import Path
 from tolka.errors import require_choice
 from tolka.files import PathLike, new_folder
 from tolka.store.export.ctranslate2 import write_ctranslate2
-from tolka.store.export.hf import write_hf, write_tokenizer
+from tolka.store.export.hf import write_hf
+from tolka.store.export.tokenizers import write_tokenizer
 from tolka.store.load import load_model
 
 _WRITERS = {"hf": write_hf, "ctranslate2": write_ctranslate2}

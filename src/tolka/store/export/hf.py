@@ -16,22 +16,16 @@ from tolka.store.folder import write_json
 from tolka.store.hf import FAMILIES
 from tolka.store.hf.family import Family
 from tolka.store.hf.generation import write_generation
-from tolka.store.locate import TOKENIZER_FILES, read_json, read_optional_json
+from tolka.store.locate import read_json
 from tolka.store.stored import StoredModel
-from tolka.text.sentencepiece_tokenizer import SentencePieceTokenizer
-from tolka.text.tokenizer import pieces_of
-
-_TOKENIZER_CLASSES = {"marian": "Marian", "t5": "T5", "bart": "Bart", "mbart": "MBart", "m2m_100": "M2M100"}
 
 
 def write_hf(model: StoredModel, folder: Path) -> None:
-    config = model.manifest.model
-    obstacles = {name: _obstacles(family, config) for name, family in FAMILIES.items()}
-    name = min(FAMILIES, key=lambda name: (len(obstacles[name]), name != model.family))
-    if obstacles[name]:
-        raise TolkaError(f"no Hugging Face model has {' with '.join(obstacles[name])}; the nearest is {name}")
+    config, (name, obstacles) = model.manifest.model, nearest_family(model)
+    if obstacles:
+        raise TolkaError(f"no Hugging Face model has {' with '.join(obstacles)}; the nearest is {name}")
     family, settings, tokens = FAMILIES[name], _settings(config), model.manifest.tokens
-    original = _original_config(model)
+    original = original_config(model)
     pad = original.get("pad_token_id", model.target_tokenizer.token("<pad>"))
     marks = {"decoder_start_token_id": tokens.start, "eos_token_id": tokens.end, "pad_token_id": pad}
     theirs = {
@@ -48,7 +42,7 @@ def write_hf(model: StoredModel, folder: Path) -> None:
     if name == "marian":
         shared = not config.source_vocabulary_size and config.tie_embeddings
         theirs |= {"decoder_vocab_size": config.vocabulary_size, "share_encoder_decoder_embeddings": shared}
-    if tasks := original.get("task_specific_params"):
+    if tasks := original.get("task_specific_params") or translation_tasks(model):
         theirs["task_specific_params"] = tasks
     write_json(folder / "config.json", theirs)
     write_json(folder / "generation_config.json", {**marks, **write_generation(_as_translated(model))})
@@ -57,26 +51,22 @@ def write_hf(model: StoredModel, folder: Path) -> None:
     shutil.copymode(folder / "config.json", folder / "model.safetensors")  # safetensors makes its files private.
 
 
-def write_tokenizer(model: StoredModel, folder: Path) -> None:
-    """An imported model's own files. Ours go out as Marian's, which wraps SentencePiece and adds only the end mark."""
-    if model.family != "tolka":
-        assert model.folder
-        for path in {path for pattern in TOKENIZER_FILES for path in model.folder.glob(pattern)}:
-            shutil.copyfile(path, folder / path.name)
-        name = _original_config(model).get("tokenizer_class") or f"{_TOKENIZER_CLASSES[model.family]}Tokenizer"
-        settings = read_optional_json(folder / "tokenizer_config.json")
-        write_json(folder / "tokenizer_config.json", {"tokenizer_class": name, **settings})
-        return
-    tokenizer, languages = model.target_tokenizer, {}
-    assert isinstance(tokenizer, SentencePieceTokenizer)
-    for side in ("source", "target"):
-        (folder / f"{side}.spm").write_bytes(tokenizer.serialized)
-    write_json(folder / "vocab.json", {piece: token for token, piece in enumerate(pieces_of(tokenizer))})
-    for route in model.manifest.routes[:1]:
-        languages = {"source_lang": route.sources[0].code, "target_lang": route.targets[0].code}
-    limits = {"model_max_length": model.manifest.model.max_length, "clean_up_tokenization_spaces": False}
-    kind = {"tokenizer_class": "MarianTokenizer", "bos_token": "</s>"}  # CTranslate2's converter needs a start mark.
-    write_json(folder / "tokenizer_config.json", {**kind, **languages, **limits})
+def nearest_family(model: StoredModel) -> tuple[str, list[str]]:
+    """Its name, and the model's settings that it cannot express."""
+    obstacles = {name: _obstacles(family, model.manifest.model) for name, family in FAMILIES.items()}
+    name = min(FAMILIES, key=lambda name: (len(obstacles[name]), name != model.family))
+    return name, obstacles[name]
+
+
+def translation_tasks(model: StoredModel) -> dict[str, dict[str, str]]:
+    """T5's record of the directions that a prefix of text selects."""
+    return {
+        f"translation_{source.code}_to_{target.code}": {"prefix": f"{prefix} "}
+        for route in model.manifest.routes
+        for target in route.targets
+        if (prefix := model.source_tokenizer.decode(target.before))
+        for source in route.sources
+    }
 
 
 def _as_translated(model: StoredModel) -> Manifest:
@@ -87,7 +77,7 @@ def _as_translated(model: StoredModel) -> Manifest:
     return msgspec.structs.replace(manifest, decoding=msgspec.structs.replace(decoding, min_length=1))
 
 
-def _original_config(model: StoredModel) -> dict[str, object]:
+def original_config(model: StoredModel) -> dict[str, object]:
     return read_json(model.folder / "config.json") if model.folder else {}
 
 
