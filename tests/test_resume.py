@@ -365,7 +365,7 @@ def test_weights_with_no_finite_dev_loss_are_never_kept(train, tmp_path, caplog)
     assert "dev loss is not finite; going back to the weights of step 0" in caplog.text
     assert {entry["step"] for entry in log_of(tmp_path / "later")} == {7}
     with watching({2: ruin}), pytest.raises(tolka.TolkaError, match="diverged"):
-        train(tmp_path / "never", {"train.average_last": 1}, steps=2)
+        train(tmp_path / "never", {"train.average_last": 1, "train.checkpoint_minutes": 1e-9}, steps=2)
     assert not (tmp_path / "never").exists()
 
 

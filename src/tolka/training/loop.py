@@ -133,7 +133,7 @@ class _Trainer:
         state.skipped += 1
         fault = f"the gradient is not finite in {update.broken}"
         if state.skipped == 1:
-            logger.warning("step %s: %s; skipping the batch", f"{state.step + 1:,}", fault)
+            logger.warning("step %s: %s; skipping the batch", f"{state.step:,}", fault)
         if state.skipped == _SKIPS_BEFORE_ROLLBACK:
             self._roll_back(fault)
 
@@ -141,7 +141,7 @@ class _Trainer:
         """The batches and the schedule go on. The optimisers start anew: their momentum points at the trouble."""
         state, train = self._state, self._settings.train
         if state.rollbacks == _ROLLBACKS:
-            raise self._diverged(f"{fault}, even at 1/{2**_ROLLBACKS} of the rate")
+            raise self._give_up(f"{fault}, even at 1/{2**_ROLLBACKS} of the rate")
         logger.warning(
             "step %s: %s; going back to the weights of step %s, at half the learning rate",
             f"{state.step:,}",
@@ -152,9 +152,12 @@ class _Trainer:
         self._average = CheckpointAverage(train.average_last, train.average_spacing)
         state.rollbacks, state.skipped = state.rollbacks + 1, 0
 
-    def _diverged(self, fault: str) -> TolkaError:
-        kept = f". The model of step {self._state.best_step:,} is in {self._folder}" if self._state.best else ""
-        return TolkaError(f"training diverged: {fault}; lower train.learning_rate{kept}")
+    def _give_up(self, fault: str) -> TolkaError:
+        message = f"training diverged: {fault}; lower train.learning_rate"
+        if self._state.best:
+            return TolkaError(f"{message}. The model of step {self._state.best_step:,} is in {self._folder}")
+        (self._folder / CHECKPOINT).unlink(missing_ok=True)  # It leads nowhere, and would block the corrected command.
+        return TolkaError(message)
 
     def _validate(self, progress: float) -> None:
         state, started, weights = self._state, time.monotonic(), self._learner.weights()
@@ -193,7 +196,7 @@ class _Trainer:
     def _result(self, interrupted: bool) -> TrainingResult:
         state, seconds = self._state, time.monotonic() - self._budget.started
         if state.best is None:
-            raise self._diverged("no update gave a model with a finite loss")
+            raise self._give_up("no update gave a model with a finite loss")
         start_bleu = state.start.bleu if state.start else None
         return TrainingResult(
             self._folder, state.step, state.epochs, state.best_step, state.best.bleu, seconds, interrupted, start_bleu
