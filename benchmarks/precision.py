@@ -44,6 +44,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--seconds", type=float, default=22, help="after which a variant starts no further step")
     parser.add_argument("--baseline", default="bfloat16", help="the precision under the ways to save memory")
+    parser.add_argument("--only", nargs="+", metavar="VARIANT", help="run just these beside the baseline")
     parser.add_argument("--threads", type=int)
     return parser.parse_args()
 
@@ -102,6 +103,8 @@ def main() -> None:
     print(f"{'':28}{'peak MB':>8}{'ms a step':>11}{'steps':>7}{'loss':>8}{'change':>9}")
     baseline = None
     for name, overrides in variants(arguments).items():
+        if baseline and arguments.only and name not in arguments.only:
+            continue
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             result = process.submit(measure, arguments, common | overrides, batches).result()
         baseline = baseline or result

@@ -40,13 +40,15 @@ class Result(NamedTuple):
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, nargs=2, help="source and target")
-    parser.add_argument("--eole-python", type=Path, required=True, help="of an environment with eole==0.6.4")
+    parser.add_argument(
+        "--eole-python", type=Path, required=True, help="of an environment with eole==0.6.4 and aiohttp"
+    )
     parser.add_argument("--presets", nargs="+", choices=RUNS, default=list(RUNS))
     parser.add_argument("--vocabulary", type=int, default=8000)
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="more settings for tolka")
     parser.add_argument("--steps", type=int, help="tolka's, of which the first quarter is not timed")
     parser.add_argument("--trial-seconds", type=float, default=3, help="for each setting that Eole tries")
-    parser.add_argument("--seconds", type=float, default=24, help="for Eole's timed run")
+    parser.add_argument("--seconds", type=float, default=20, help="for Eole's timed run")
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
     arguments.threads = resolve_threads(arguments.threads)

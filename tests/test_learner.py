@@ -125,8 +125,9 @@ def fail_in(monkeypatch, layer, fault, backward):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 1e-2), ("float16", 1e-3)])
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
-def test_fused_loss_equals_cross_entropy(precision, tolerance, smoothing):
+def test_fused_loss_equals_cross_entropy(precision, tolerance, smoothing, monkeypatch):
     """The logits share a large offset, as T5's do. Without the factor, float16 would lose most probabilities."""
+    monkeypatch.setattr("tolka.training.loss._NUMBERS_AT_ONCE", 2**14)
     inputs = {"hidden": torch.randn(320, 8) + 1, "weight": torch.randn(5001, 8) / 2 - 5, "bias": torch.randn(5001)}
     targets, factor = torch.randint(5001, (300,)), 64.0
     totals = {name: torch.ones_like(value) for name, value in inputs.items()}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_LOGITS_AT_ONCE = 2**20  # Few enough to stay in the processor's cache.
+_NUMBERS_AT_ONCE = 2**20  # Few enough to stay in the processor's cache.
 
 
 class OutputGradients(NamedTuple):
@@ -35,10 +35,12 @@ def output_loss(
     ignores a shift, so the logits are centred: then 16 bits resolve them finely, and the smoothing adds just
     `smoothing` times the target's logit to the loss.
     """
-    vocabulary = len(weight)
-    centred = (weight - weight.mean(dim=0)).to(dtype)
+    vocabulary, block = len(weight), max(1, _NUMBERS_AT_ONCE // weight.shape[1])
+    centred, mean = torch.empty_like(weight, dtype=dtype), weight.mean(dim=0)
+    for rows, destination in zip(weight.split(block), centred.split(block), strict=True):
+        torch.sub(rows, mean, out=destination)
     bias = None if bias is None else bias - bias.mean()
-    step = min(len(hidden), max(256, _LOGITS_AT_ONCE // vocabulary // 64 * 64))
+    step = min(len(hidden), max(256, _NUMBERS_AT_ONCE // vocabulary // 64 * 64))
     wide_buffer = hidden.new_empty(step, vocabulary)
     narrow_buffer = wide_buffer if dtype == hidden.dtype else torch.empty_like(wide_buffer, dtype=dtype)
     loss = 0.0
@@ -63,7 +65,9 @@ def output_loss(
         if gradients.hidden is not None:
             gradients.hidden[top : top + step].add_(narrow @ centred)
         if gradients.weight is not None:
-            gradients.weight.add_(narrow[:, -len(gradients.weight) :].T @ x)
+            columns = narrow[:, -len(gradients.weight) :].T
+            for rows, total in zip(columns.split(block), gradients.weight.split(block), strict=True):
+                total.add_(rows @ x)
         if gradients.bias is not None:
             gradients.bias.add_(wide[:, -len(gradients.bias) :].sum(dim=0))
     return loss

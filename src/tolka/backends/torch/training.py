@@ -1,7 +1,7 @@
 """The operations of a training pass: low-rank branches, and embeddings whose gradient touches only the rows in use."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from tolka.backends.torch.dropout import Dropout
 from tolka.backends.torch.unpadded import UnpaddedOperations
-from tolka.model.parts import Linear, Parameter
+from tolka.model.parts import Linear, Norm, Parameter
 
 
 class Branch(NamedTuple):
@@ -33,6 +33,12 @@ class TrainingOperations(UnpaddedOperations):
         super().__init__(weights, dropout, attention_dropout)
         self._branches, self._table_gradients = branches, table_gradients
 
+    def norm(self, layer: Norm, x: Tensor) -> Tensor:
+        if layer.centred:
+            return super().norm(layer, x)
+        normed: Tensor = _RmsNorm.apply(x, self._weights[layer.gain.name], layer.epsilon)
+        return normed
+
     def _look_up(self, table: Parameter, tokens: Tensor) -> Tensor:
         """Autograd would build a gradient of the table's size for each look-up."""
         rows = self._weights[table.name].detach().index_select(0, tokens)
@@ -54,3 +60,22 @@ class TrainingOperations(UnpaddedOperations):
         if torch.is_autocast_enabled(x.device.type):  # Once for both products.
             x = x.to(torch.get_autocast_dtype(x.device.type))
         return torch.addmm(super()._project(layer, x), functional.linear(x, down) * scale, up.T)
+
+
+class _RmsNorm(torch.autograd.Function):
+    """On a CPU, PyTorch's own is a dozen passes over the activations. Layer norm's backward pass is one."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
+        scale = (x.norm(dim=1, keepdim=True).square() / len(gain) + epsilon).rsqrt()
+        ctx.save_for_backward(x, gain, scale)
+        return (x * scale).mul_(gain)
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        x, gain, scale = ctx.saved_tensors
+        x_gradient, gain_gradient, _ = torch.ops.aten.native_layer_norm_backward(
+            outer, x, gain.shape, torch.zeros_like(scale), scale, gain, None, [True, ctx.needs_input_grad[1], False]
+        )
+        centring = scale * (outer @ gain)[:, None] / len(gain)  # Layer norm has subtracted this.
+        return x_gradient.add_(centring), gain_gradient, None
