@@ -71,9 +71,13 @@ def learn_vocabulary(
 
 def _size_for(sample: Sequence[str], characters: int, marks: int) -> int:
     """Every character, and merged pieces in proportion to the root of the text's length, as its words grow."""
-    text = unicodedata.normalize("NFC", "".join(" ".join(line.split()) for line in sample))  # As it will be learned.
-    whole = len(text) * max(1, characters / max(1, sum(map(len, sample))))
-    return min(_FIXED_PIECES + marks + len(set(text)) + int(3.5 * math.sqrt(whole)), _LARGEST)
+    alphabet, length = set[str](), 0
+    for line in sample:
+        text = unicodedata.normalize("NFC", " ".join(line.split()))  # As it will be learned.
+        alphabet.update(text)
+        length += len(text)
+    whole = length * max(1, characters / max(1, sum(map(len, sample))))
+    return min(_FIXED_PIECES + marks + len(alphabet) + int(3.5 * math.sqrt(whole)), _LARGEST)
 
 
 def _normalisation_rules() -> Iterator[str]:
