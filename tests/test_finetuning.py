@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+import transformers
 from checkpoints import CHECKPOINTS, CORPUS, FORMAT_1, checkpoint, languages
 from conftest import T5_SMALL
 from oracles import SENTENCES
@@ -16,6 +17,7 @@ import tolka
 from tolka.config.decoding import DecodingConfig
 from tolka.config.resolve import resolve_settings
 from tolka.errors import TolkaError
+from tolka.store.folder import write_folder
 from tolka.store.load import load_model
 from tolka.text.languages import choose_direction, describe_routes
 from tolka.text.tokenizer import is_byte, pieces_of
@@ -181,6 +183,12 @@ def test_the_number_of_subwords_can_be_limited(folder):
     assert sum(len(piece) > 1 for piece in pieces_of(tokenizer)[rows:]) == 5
 
 
+def test_a_few_stray_letters_get_no_subwords(folder):
+    rows = load_model(folder("t5")).manifest.model.vocabulary_size
+    tokenizer = start(folder("t5"), COVERED * 50 + [("oil", "Öl")] * 30).model.target_tokenizer
+    assert pieces_of(tokenizer)[rows:] == ["Ö"]
+
+
 def test_t5_small_learns_to_spell_the_capital_umlaut():
     old = load_model(T5_SMALL)
     new = start(T5_SMALL, [("Open the window.", "Öffnen Sie das Fenster."), ("oil", "das Öl")]).model
@@ -227,7 +235,7 @@ def test_merges_equal_those_of_plain_counting(seed):
         ("mbart-25 json", ("en", "el_GR"), ["</s>", "en_XX"], ["el_GR"]),
         ("mbart-50 json", ("en", "el"), ["en_XX", "</s>"], ["</s>", "el_XX"]),
         ("m2m100", ("eo", "la"), ["__eo__", "</s>"], ["</s>", "__la__"]),
-        ("nllb", ("en", "gsw_Latn"), ["eng_Latn", "</s>"], ["</s>", "gsw_Latn"]),
+        ("nllb", ("br", "ce"), ["bre_Latn", "</s>"], ["</s>", "che_Cyrl"]),
     ],
 )
 def test_a_new_language_gets_a_mark_like_the_others(folder, name, direction, source, target):
@@ -264,8 +272,86 @@ def test_a_model_without_marks_has_the_directions_that_it_is_trained_on(folder, 
     ]
 
 
+@pytest.mark.filterwarnings("ignore:Recommended")
+@pytest.mark.parametrize("name", ["marian with two vocabularies", "bart", "nllb", "t5", "gated t5 json", "tolka"])
+def test_transformers_cuts_text_as_the_extended_vocabulary_does(folder, tmp_path, name):
+    model = start(folder(name), TO_GREEK, [("en", "grc")]).model
+    write_folder(tmp_path / "extended", model)
+    tolka.export(tmp_path / "extended", "hf", tmp_path / "hf")
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path / "hf")
+    for text in GREEK:
+        assert theirs(text_target=text, add_special_tokens=False).input_ids == model.target_tokenizer.encode(text)
+
+
+@pytest.mark.parametrize("name", ["t5", "bart", "m2m100", "tolka"])
+def test_a_fine_tuned_model_keeps_its_manner_when_it_is_extended_again(folder, tmp_path, name):
+    directions = [("en", "de"), ("en", "grc"), ("en", "eo")]
+    write_folder(tmp_path, start(folder(name), TO_GREEK, directions[:2]).model)
+    at_once, in_turn = start(folder(name), TO_GREEK, directions).model, start(tmp_path, RARE, directions[2:]).model
+    assert [framed(in_turn, *each) for each in directions] == [framed(at_once, *each) for each in directions]
+    assert in_turn.target_tokenizer.encode(GREEK[0]) == load_model(tmp_path).target_tokenizer.encode(GREEK[0])
+    assert in_turn.target_tokenizer.unknown not in in_turn.target_tokenizer.encode(RARE[0][1])
+
+
 def test_a_summariser_loses_its_decoding_settings_and_a_translator_keeps_them(folder):
     assert load_model(folder("bart")).manifest.decoding.no_repeat_ngram == 3
     assert start(folder("bart"), decoding__beam="2").model.manifest.decoding == DecodingConfig(beam=2)
     decoding = start(folder("m2m100"), decoding__length_exponent=0.5).model.manifest.decoding
     assert (decoding.beam, decoding.length_exponent, decoding.max_length) == (5, 0.5, None)
+
+
+def train(init, pairs, direction, tmp_path, steps, **settings):
+    files = [tmp_path / f"corpus.{code}" for code in direction]
+    for path, texts in zip(files, zip(*pairs, strict=True), strict=True):
+        path.write_text("".join(f"{text}\n" for text in texts), "utf-8")
+    settings = {"data.clean": False, "train.precision": "float32", "train.dropout": 0, **settings}
+    return tolka.train(files, files, *direction, tmp_path / "out", init=init, steps=steps, settings=settings, threads=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "direction"),
+    [
+        ("tolka", ("en", "el")),
+        ("t5", ("en", "el")),
+        ("marian untied", ("en", "el")),
+        ("bart", ("en", "el")),
+        ("mbart-25 json", ("en", "el")),
+        ("m2m100", ("en", "grc")),
+    ],
+)
+def test_a_model_learns_to_write_a_new_script(folder, tmp_path, name, direction):
+    pairs = list(zip(["The fox.", "We baked bread."], ["Η αλεπού.", "Ψήσαμε ψωμί."], strict=True))
+    fast = {
+        "train.optimizer": "adam",
+        "train.learning_rate": 0.03 if name == "t5" else 0.01,
+        "train.warmup_steps": 5,
+        "train.validate_every": 99,
+    }
+    result = train(folder(name), pairs * 12, direction, tmp_path, 40, **fast)
+    assert result.steps == 40
+    sources, targets = zip(*pairs, strict=True)
+    results = tolka.Translator(result.folder, threads=1).translate(sources, *direction)
+    assert tuple(each.text for each in results) == targets
+
+
+@pytest.mark.parametrize(
+    ("settings", "changing"),
+    [({"finetune.freeze": "embeddings,encoder"}, "decoder"), ({"finetune.lora_rank": 2}, "attention,feed_forward")],
+)
+def test_fixed_weights_stay_while_new_rows_learn(folder, tmp_path, settings, changing):
+    before = start(folder("t5"), TO_GREEK, [("en", "el")]).model
+    after = load_model(train(folder("t5"), TO_GREEK, ("en", "el"), tmp_path, 4, **settings).folder)
+    changed = {name for name in before.weights if not np.array_equal(before.weights[name], after.weights[name])}
+    assert {"embedding.weight", "decoder.0.feed_forward.out.weight"} <= changed
+    assert changed <= select(before.transformer, f"embeddings,{changing}")
+    rows = load_model(folder("t5")).manifest.model.vocabulary_size
+    assert np.array_equal(before.weights["embedding.weight"][:rows], after.weights["embedding.weight"][:rows])
+
+
+def test_parts_that_are_not_carried_are_trained_from_random(folder, tmp_path):
+    settings = {"finetune.carry": "attention", "finetune.freeze": "attention"}
+    old = load_model(folder("nllb"))
+    new = load_model(train(old.folder, TO_GREEK, ("en", "el"), tmp_path, 2, **settings).folder)
+    same = {name for name in old.weights if np.array_equal(old.weights[name], new.weights[name])}
+    assert same == select(old.transformer, "attention")
+    assert new.weights["encoder.0.feed_forward.out.weight"].std() > 0.05

@@ -4,7 +4,7 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tolka.config.manifest import Language, Route
 from tolka.errors import TolkaError
@@ -45,14 +45,18 @@ def check_language_code(code: str) -> None:
 
 def english_name(code: str) -> str:
     """`German` for `de`, and `Portuguese (pt-BR)` for `pt-BR`. A code that names no language stands for itself."""
-    from langcodes import registry_parser
+    if not (entry := _registry().get(base_language(code))):
+        return code
+    name = str(entry["Description"][0]).split(" (")[0].removeprefix("Modern ")
+    return name if len(_subtags(code)) == 1 else f"{name} ({code})"
 
-    language = base_language(code)
-    for entry in registry_parser.parse_registry():
-        if entry["Type"] == "language" and entry["Subtag"] == language:
-            name = str(entry["Description"][0]).split(" (")[0].removeprefix("Modern ")
-            return name if len(_subtags(code)) == 1 else f"{name} ({code})"
-    return code
+
+def code_with_script(code: str) -> str:
+    """`bre_Latn` for `br`, as NLLB names its languages."""
+    from langcodes.data_dicts import LANGUAGE_ALPHA3
+
+    primary = _subtags(code)[0]
+    return f"{LANGUAGE_ALPHA3.get(primary, primary)}_{_likeliest(code).script or 'Zyyy'}"
 
 
 def describe_routes(routes: Sequence[Route]) -> str:
@@ -150,10 +154,18 @@ def _same_stem(one: str, other: str) -> bool:
 
 def _covers(asked: str, offered: str) -> bool:
     """OPUS-MT names some sources by a group, such as `ROMANCE`, `gem` or `mul`, and does not list its members."""
-    from langcodes import registry_parser, tag_is_valid
+    from langcodes import tag_is_valid
 
-    groups = (entry["Subtag"] for entry in registry_parser.parse_registry() if entry.get("Scope") in _GROUP_SCOPES)
-    return ((len(offered) > 3 and offered.isupper()) or offered in groups) and tag_is_valid(asked)
+    is_group = (len(offered) > 3 and offered.isupper()) or _registry().get(offered, {}).get("Scope") in _GROUP_SCOPES
+    return is_group and tag_is_valid(asked)
+
+
+@functools.cache
+def _registry() -> dict[str, dict[str, Any]]:
+    """IANA's entry for each language code."""
+    from langcodes import registry_parser
+
+    return {entry["Subtag"]: entry for entry in registry_parser.parse_registry() if entry["Type"] == "language"}
 
 
 @functools.lru_cache(maxsize=1024)

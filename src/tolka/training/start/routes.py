@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tolka.config.manifest import Language, Route
 from tolka.data.directions import Codes, language_marks, routes_for
 from tolka.store.stored import StoredModel
-from tolka.text.languages import closest_languages, describe_routes, english_name, fitting_directions
+from tolka.text.languages import closest_languages, code_with_script, describe_routes, english_name, fitting_directions
 from tolka.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -87,8 +87,9 @@ class Routing:
             return _Cue(fitting.pop())
         field = next((name for name in ("before", "after", "forced") if getattr(example, name)), "start")
         mark = self._model.source_tokenizer.piece(_marks_of(example)[-1])
-        # A bare code such as `el` may well be an ordinary piece.
-        spelled = f"{code}_XX" if mark == example.code and "_" not in code else code
+        spelled = code
+        if mark == example.code and "_" not in code:  # NLLB's `deu_Latn`, or mBART's `de_DE`.
+            spelled = code_with_script(code) if len(mark) == len("deu_Latn") else f"{code}_XX"
         return _Cue(Language(code, before=example.before[:-1]), field, mark.replace(example.code, spelled))
 
 
