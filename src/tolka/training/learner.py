@@ -70,14 +70,14 @@ class Learner:
                 self._scaler.unscale_(optimizer)
             norm = torch.nn.utils.get_total_norm([each.grad for each in self._trained if each.grad is not None])
             scale = self._scaler.get_scale()
+            self._scaler.update()
             if passes.fault is None and math.isfinite(norm):
                 self._apply(rate, norm)
-                self._scaler.update()
                 return Update(passes.loss, passes.tokens, float(norm))
-            if passes.fault or scale <= 1:
+            # After an ordinary overflow of float16 the scale has fallen, and the same batch runs again.
+            if passes.fault or not 1 <= self._scaler.get_scale() < scale:
                 self._scaler.update(first_scale)
                 return Update(0.0, 0, math.inf, passes.fault or backward_fault(self._trainable.trained))
-            self._scaler.update(scale / 2)  # An ordinary overflow of float16: the same batch again.
 
     def cross_entropy(self, pairs: TokenPairs) -> float:
         """For each target token, without dropout or smoothing."""

@@ -67,7 +67,7 @@ class _RmsNorm(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
-        scale = (x.norm(dim=1, keepdim=True).square() / len(gain) + epsilon).rsqrt()
+        scale: Tensor = (x.norm(dim=1, keepdim=True).square() / len(gain) + epsilon).rsqrt()
         ctx.save_for_backward(x, gain, scale)
         return (x * scale).mul_(gain)
 
