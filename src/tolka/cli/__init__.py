@@ -1,6 +1,8 @@
 """The `tolka` command. It only parses and prints; handlers import what they need, so `--help` is instant."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -39,6 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv, argparse.Namespace(started=time.monotonic()))
+    atexit.register(gc.freeze)  # Or the exit spends a second collecting PyTorch's objects.
     handler, logger = logging.StreamHandler(), logging.getLogger("tolka")
     handler.setFormatter(_Formatter())
     logger.addHandler(handler)

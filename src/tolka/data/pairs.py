@@ -25,6 +25,12 @@ class Sequences:
     def lengths(self) -> Integers:
         return np.diff(self.offsets)
 
+    def after(self, start: int) -> Integers:
+        """The decoder's input: each sequence behind this token, without its own last one."""
+        inputs = np.roll(self.tokens.astype(np.int64), 1)
+        inputs[self.offsets[:-1]] = start
+        return inputs
+
     def select(self, indices: Integers) -> "Sequences":
         starts = self.offsets[indices]
         lengths = self.offsets[indices + 1] - starts

@@ -80,8 +80,7 @@ class Autograd:
         return TrainingOperations(weights, self._dropout, self._config.attention_dropout, branches, self._totals())
 
     def _hidden(self, model: Transformer, ops: Any, pairs: TokenPairs) -> Tensor:
-        inputs = np.roll(pairs.target.tokens.astype(np.int64), 1)
-        inputs[pairs.target.offsets[:-1]] = self._start_token
+        inputs = pairs.target.after(self._start_token)
         source = PackedBatch.build(pairs.source.tokens, pairs.source.offsets, row_multiple=_ROW_MULTIPLE)
         target = PackedBatch.build(inputs, pairs.target.offsets, row_multiple=_ROW_MULTIPLE)
         # The cache would hold the casts of all weights, even under checkpointing, and each is used only once.

@@ -20,8 +20,9 @@ from tolka.store.stored import StoredModel
 from tolka.training.autograd import Autograd
 from tolka.training.faults import backward_fault, is_out_of_memory
 from tolka.training.gradients import Gradients
+from tolka.training.int8 import Int8Gradients
 from tolka.training.optimizers import Optimizers
-from tolka.training.precision import DTYPES, choose_precision
+from tolka.training.precision import DTYPES, choose_precision, fastest_float
 from tolka.training.trainable import Trainable
 
 logger = logging.getLogger(__name__)
@@ -48,11 +49,12 @@ class Learner:
 
     def __init__(self, model: StoredModel, settings: Settings, first_new_rows: Mapping[str, int] | None = None) -> None:
         config = self._config = settings.train
-        self.precision = choose_precision(config.precision)
+        self.precision = choose_precision(settings, model)
         self._trainable = Trainable(model, settings.finetune, first_new_rows or {})
         self._trained = list(self._trainable.trained.values())
-        self._autograd = Autograd(self._trainable, config, model.manifest.tokens.start, DTYPES[self.precision])
-        self._gradients: Gradients = self._autograd
+        start, int8 = model.manifest.tokens.start, self.precision == "int8"
+        self._autograd = Autograd(self._trainable, config, start, DTYPES[fastest_float() if int8 else self.precision])
+        self._gradients: Gradients = Int8Gradients(self._trainable, config, start) if int8 else self._autograd
         self._optimizers = Optimizers(self._trainable.trained, config, DTYPES[self.precision])
         self._scaler = torch.amp.GradScaler("cpu", enabled=self.precision == "float16")
         self._seed, self._updates, self._pass_tokens = int(torch.randint(2**62, ())), 0, config.pass_tokens

@@ -13,7 +13,7 @@ from torch import Tensor
 from tolka.backends.cpu_training import polar
 
 _MOMENTUM = 0.95
-_ROUNDS = 4
+_ROUNDS, _INT8_ROUNDS = 5, 4  # The INT8 kernel starts from a tighter bound on the singular values.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. 2024: five rounds bring singular values near 1.
 
 
@@ -45,13 +45,13 @@ class Muon(torch.optim.Optimizer):
 
 def _orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     if dtype == torch.int8:
-        polar.orthogonalise(matrices.numpy(), _NEWTON_SCHULZ, _ROUNDS, torch.get_num_threads())
+        polar.orthogonalise(matrices.numpy(), _NEWTON_SCHULZ, _INT8_ROUNDS, torch.get_num_threads())
         return matrices
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
     x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype).contiguous()
     a, b, c = _NEWTON_SCHULZ
-    for _ in range(5):
+    for _ in range(_ROUNDS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return (x.mT if tall else x).to(matrices.dtype)

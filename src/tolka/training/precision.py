@@ -2,11 +2,36 @@
 
 import torch
 
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+from tolka.backends.cpu.simd.processor import PATH
+from tolka.backends.cpu_training.tape import unsupported
+from tolka.config.training import Settings
+from tolka.errors import TolkaError
+from tolka.store.stored import StoredModel
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16, "int8": torch.int8}
 
 
-def choose_precision(setting: str) -> str:
+def choose_precision(settings: Settings, model: StoredModel) -> str:
+    asked, need = settings.train.precision, _int8_need(settings, model)
+    if asked == "int8" and need:
+        raise TolkaError(f"train.precision=int8 needs {need}")
+    if asked != "auto":
+        return asked
+    # Large pre-trained models have outlying features, which 8 bits resolve badly.
+    foreign = model.weights and model.family != "tolka"
+    return fastest_float() if need or foreign or PATH == "portable" else "int8"
+
+
+def fastest_float() -> str:
     """Where a processor lacks bfloat16 it is emulated, and slower than float32."""
-    if setting != "auto":
-        return setting
     return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+
+
+def _int8_need(settings: Settings, model: StoredModel) -> str | None:
+    in_use = {
+        "train.gradient_checkpointing=false": settings.train.gradient_checkpointing,
+        "train.compress_activations=false": settings.train.compress_activations,
+        "no finetune.freeze": settings.finetune.freeze,
+        "no finetune.lora_rank": settings.finetune.lora_rank,
+    }
+    return next((need for need, value in in_use.items() if value), unsupported(model.manifest.model))
