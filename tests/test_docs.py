@@ -13,6 +13,7 @@ from conftest import QUICK_MODEL, T5_SMALL
 import tolka
 from tolka.cli import build_parser
 from tolka.config.decoding import DecodingConfig
+from tolka.config.finetuning import FinetuneConfig
 from tolka.config.resolve import flatten, resolve_settings, setting_types
 from tolka.config.training import Settings
 
@@ -71,7 +72,8 @@ def test_the_example_config_is_valid():
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("train.md", [name for name, _ in setting_types(Settings) if not name.startswith("decoding.")]),
+        ("train.md", [name for name, _ in setting_types(Settings) if not name.startswith(("decoding.", "finetune."))]),
+        ("finetune.md", [name for name, _ in setting_types(FinetuneConfig, "finetune.")]),
         ("translate.md", [name for name, _ in setting_types(DecodingConfig)]),
         ("translate.md", [field.name for field in dataclasses.fields(tolka.Translation)]),
         ("evaluate.md", [field.name for field in dataclasses.fields(tolka.Evaluation)]),

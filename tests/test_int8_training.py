@@ -121,7 +121,7 @@ def test_muon_takes_nearly_the_same_step_in_int8(shape):
         muon.step()
         steps.append(matrix.flatten())
     assert functional.cosine_similarity(*steps, dim=0) > 0.94
-    assert steps[1].norm() == pytest.approx(steps[0].norm(), rel=0.1)
+    assert 0.9 < steps[1].norm() / steps[0].norm() < 1.1
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,8 @@ def test_saving_keeps_the_model(tmp_path):
 
 def test_a_newer_format_is_refused_before_its_settings_are_read(tmp_path):
     folder = shutil.copytree(FORMAT_1, tmp_path / "model")
-    edit_json(folder / "config.json", tolka_format=2, experts=8)
-    with pytest.raises(tolka.TolkaError, match=r"in format 2.*upgrade tolka"):
+    edit_json(folder / "config.json", tolka_format=99, experts=8)
+    with pytest.raises(tolka.TolkaError, match=r"in format 99.*upgrade tolka"):
         load_model(folder)
 
 

@@ -84,12 +84,11 @@ class TrainingEngine:
             "packed": self._packed,
             "mean_output": np.einsum("ij->j", table) / np.float32(len(table)),
             "thresholds": random.random(layout.DRAWS + round_up(len(table)), np.float32),
-            "masks": _masks(objective.dropout, self._widest, random),
-            "attention_masks": _masks(objective.attention_dropout, longest + LANES, random),
+            "masks": layout.dropout_masks(objective.dropout, self._widest, random),
+            "attention_masks": layout.dropout_masks(objective.attention_dropout, longest + LANES, random),
         }
         frame = np.zeros(1, layout.FRAME)
-        for name, array in arrays.items():
-            frame[name] = 0 if array is None else array.ctypes.data
+        layout.enter(frame, **arrays)
         frame["weight"], frame["smoothing"] = weight / copies, objective.smoothing
         frame["consistency"] = objective.consistency
 
@@ -137,10 +136,7 @@ class _Worker:
 
     def prepare(self, frame: np.ndarray, local_size: int) -> None:
         self.frame[:], self.summed_hidden[:] = frame, 0
-        self.frame["gradients"], self.frame["summed_hidden"] = (
-            self.gradients.ctypes.data,
-            self.summed_hidden.ctypes.data,
-        )
+        layout.enter(self.frame, gradients=self.gradients, summed_hidden=self.summed_hidden)
         self._reserve("local", local_size)
 
     def learn(self, tape: Tape, chunk: Sentences, rows: int, local_size: int, seed: int) -> None:
@@ -157,7 +153,3 @@ class _Worker:
         if len(self._arrays[name]) < size:
             self._arrays[name] = aligned_zeros(size + size // 4, np.float32)
         self.frame[name] = self._arrays[name].ctypes.data
-
-
-def _masks(rate: float, width: int, random: np.random.Generator) -> Floats | None:
-    return (random.random(layout.DRAWS + width) >= rate) / np.float32(1 - rate) if rate else None

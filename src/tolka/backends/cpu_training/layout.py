@@ -13,6 +13,7 @@ import numpy as np
 from tolka.backends.cpu.layout import Record
 from tolka.backends.cpu.simd.pointers import Pointer, pointer
 from tolka.jit import kernel
+from tolka.model.parts import Floats
 
 PACK, EMBED, NORM, PRODUCT, SAVE, ATTEND, LOSS = range(7)
 EMBED_BACK, NORM_BACK, MASK, WEIGHT_GRADIENT, ATTEND_BACK = range(7, 12)
@@ -32,6 +33,7 @@ INSTRUCTION = np.dtype(
         # Attention: `x` holds the queries, and `memory` the keys, then the values, from column `memory_column`.
         *((name, np.int64) for name in ("memory", "memory_gradient", "memory_side", "memory_stride", "memory_column")),
         *((name, np.int64) for name in ("heads", "causal")),
+        ("reach", np.int64),  # Not 0: `bias` is added to the scores, and is [heads][2 * reach] by reach + query - key.
         ("factor", np.float64),  # A scale, or a norm's epsilon.
     ]
 )
@@ -46,6 +48,17 @@ FRAME = np.dtype(
         *((name, np.float64) for name in ("weight", "smoothing", "consistency", "loss")),
     ]
 )
+
+
+def enter(frame: np.ndarray, **arrays: np.ndarray | None) -> None:
+    """Put their addresses in the frame. The caller keeps them alive."""
+    for name, array in arrays.items():
+        frame[name] = 0 if array is None else array.ctypes.data
+
+
+def dropout_masks(rate: float, width: int, random: np.random.Generator) -> Floats | None:
+    """A pool for rows up to this wide."""
+    return (random.random(DRAWS + width) >= rate) / np.float32(1 - rate) if rate else None
 
 
 @kernel

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tolka.backends.cpu.simd.processor import LANES
-from tolka.backends.cpu_training.attention import attend
+from tolka.backends.cpu_training.attention import PackedAttention
 from tolka.backends.torch.batch import Grid, PackedBatch
 from tolka.backends.torch.operations import KeysValues, TorchOperations
 from tolka.model.parts import Integers, Site
@@ -18,28 +18,36 @@ _LONGEST = 256  # Beyond this, PyTorch's blocked kernel is the quicker.
 class UnpaddedOperations(TorchOperations):
     def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Tensor:
         longest = max(batch.grid.rows.shape[1], memory.grid.rows.shape[1])
-        plain = site.bias is None and not self._attention_dropout and site.head_width % LANES == 0
-        if not (plain and queries.is_cpu and queries.dtype != torch.float64 and longest <= _LONGEST):
+        fits = site.head_width % LANES == 0 and longest <= _LONGEST
+        if not (fits and queries.is_cpu and queries.dtype != torch.float64):
             return super().attend(site, queries, batch, memory)
-        mixed: Tensor = _Attention.apply(queries, memory.rows, site, (_offsets(batch.grid), _offsets(memory.grid)))
+        seed = int(torch.randint(2**62, ())) if self._attention_dropout else 0
+        kernel = PackedAttention(site, _offsets(batch.grid), _offsets(memory.grid), self._attention_dropout, seed)
+        bias = None
+        if site.bias is not None:
+            ahead = np.arange(kernel.reach, -kernel.reach, -1)
+            buckets = site.bias.buckets.take(ahead + len(site.bias.buckets) // 2, mode="clip")
+            bias = self._weights[site.bias.table.name].index_select(0, torch.from_numpy(buckets)).T.contiguous()
+        mixed: Tensor = _Attention.apply(queries, memory.rows, bias, kernel)
         return mixed
 
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, keys_values: Tensor, site: Site, offsets: tuple[Integers, ...]) -> Tensor:
+    def forward(ctx: Any, queries: Tensor, keys_values: Tensor, bias: Tensor | None, kernel: PackedAttention) -> Tensor:
         ctx.save_for_backward(queries, keys_values)
-        ctx.site, ctx.offsets = site, offsets
-        mixed = _output_like(queries, offsets[0])
+        ctx.kernel, ctx.bias = kernel, None if bias is None else bias.detach().numpy()
+        mixed = _output_like(queries, kernel.offsets[0])
         _run(ctx, {"x": queries, "memory": keys_values}, {"y": mixed})
         return mixed.to(queries.dtype)
 
     @staticmethod
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
         queries, keys_values = saved = ctx.saved_tensors
-        dx, memory_gradient = map(_output_like, saved, ctx.offsets)
-        _run(ctx, {"x": queries, "memory": keys_values, "dy": outer}, {"dx": dx, "memory_gradient": memory_gradient})
-        return dx, memory_gradient, None, None
+        dx, memory_gradient = map(_output_like, saved, ctx.kernel.offsets)
+        inputs = {"x": queries, "memory": keys_values, "dy": outer}
+        bias_gradient = _run(ctx, inputs, {"dx": dx, "memory_gradient": memory_gradient})
+        return dx, memory_gradient, None if bias_gradient is None else torch.from_numpy(bias_gradient), None
 
 
 def _offsets(grid: Grid) -> Integers:
@@ -52,7 +60,7 @@ def _output_like(x: Tensor, offsets: Integers) -> Tensor:
     return output
 
 
-def _run(ctx: Any, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> None:
+def _run(ctx: Any, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Any:
     widened = {name: torch.empty(len(x) + LANES, x.shape[1])[: len(x)].copy_(x.detach()) for name, x in inputs.items()}
     arrays = {name: tensor.numpy() for name, tensor in (widened | outputs).items()}
-    attend(ctx.site, arrays, ctx.offsets, torch.get_num_threads())
+    return ctx.kernel.run(arrays, ctx.bias, torch.get_num_threads())

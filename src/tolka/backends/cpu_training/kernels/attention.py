@@ -39,6 +39,11 @@ def _one_head(op: Record, frame: Record, head: int, top: int, rows: int, key_top
         _fetch(k + keys * key_stride + inner, key_stride, keys, width)
     transpose_matrix(q, stride, span, width, turned)
     _multiply((keys, span, width), k, (key_stride, 1), turned, span, weights, span)
+    distances = op.bias + (2 * head + 1) * op.reach
+    for index in range(keys if op.reach else 0):
+        for column in range(0, span, LANES):
+            score, bias = weights + index * span + column, floats(frame.weights) + (distances + column - index)
+            store(score, multiply_add(load(bias), 1 / op.factor, load(score)))
     _softmax(weights, keys, span, op.factor, op.causal)
     first_mask = key_top * op.heads + head * keys
     if not backward:
@@ -50,6 +55,11 @@ def _one_head(op: Record, frame: Record, head: int, top: int, rows: int, key_top
     _multiply((keys, span, width), k + inner, (key_stride, 1), turned, span, gradient, span)
     _drop(op, frame, first_mask, gradient, keys, span)
     _softmax_back(weights, gradient, keys, span, op.factor)
+    for index in range(keys if op.reach else 0):
+        for column in range(0, span, LANES):
+            real, bias = keep_first(load(gradient + index * span + column), rows - column, 0.0), distances - index
+            total = floats(frame.gradients) + bias + column
+            store(total, multiply_add(real, 1 / op.factor, load(total)))
     _drop(op, frame, first_mask, weights, keys, span)
     _multiply((keys, width, rows), weights, (span, 1), dy, inner, dk + inner, key_stride)
     _multiply((keys, width, rows), gradient, (span, 1), q, stride, dk, key_stride)
