@@ -9,13 +9,16 @@ from torch.nn import functional
 from tolka import TolkaError
 from tolka.backends.cpu_training.engine import Objective, Sentences, TrainingEngine
 from tolka.backends.torch.module import TransformerModule
+from tolka.config.finetuning import FinetuneConfig
 from tolka.config.manifest import Manifest, SpecialTokens
 from tolka.config.resolve import overridden
-from tolka.config.training import Settings
-from tolka.data.pairs import Sequences
+from tolka.config.training import Settings, TrainConfig
+from tolka.data.pairs import Sequences, TokenPairs
 from tolka.store.stored import StoredModel
+from tolka.training.autograd import Autograd
 from tolka.training.muon import Muon
 from tolka.training.precision import choose_precision
+from tolka.training.trainable import Trainable
 
 WIDE = {"width": 64, "feed_forward": 128}
 SHAPES = {
@@ -138,3 +141,23 @@ def test_what_int8_lacks_runs_in_floats_or_is_refused_by_name(shape, settings, n
     assert choose_precision(overridden(Settings(), settings), model) != "int8"
     with pytest.raises(TolkaError, match=need):
         choose_precision(overridden(Settings(), settings | {"train.precision": "int8"}), model)
+
+
+def test_consistency_pulls_two_runs_together_as_under_autograd():
+    """The two back ends draw different masks, so their gradients can agree only on average."""
+    model, engine = make_engine(residual="pre")
+    sentences, config = make_batch(12), TrainConfig(label_smoothing=0.0)
+    pairs = TokenPairs(
+        Sequences(sentences.source, sentences.source_offsets), Sequences(sentences.labels, sentences.target_offsets)
+    )
+    stored = StoredModel(Manifest(model.config, SpecialTokens(2, 2), ()), None, None, engine.weights)
+    trainable = Trainable(stored, FinetuneConfig(), {})
+    reference, name = Autograd(trainable, config, 2, torch.float32), "decoder.norm.gain"
+    reference.clear()
+    for seed in range(20):
+        reference.accumulate(pairs, 0.3, 1 / 20, seed, consistency=8.0)
+    expected = {name: trainable.weights[name].grad.numpy()}
+    pulled, plain = (
+        gradients_of(engine, sentences, Objective(0.3, consistency=each), draws=20)[1] for each in (8.0, 0)
+    )
+    assert worst_error(pulled, expected) < 0.1 < 0.5 < worst_error(plain, expected)

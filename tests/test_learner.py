@@ -264,7 +264,7 @@ def test_dropout_keeps_the_mean_varies_and_forgets_its_history():
 
 def test_each_update_and_each_pass_has_dropout_of_its_own(monkeypatch):
     seeds, accumulate = [], Autograd.accumulate
-    monkeypatch.setattr(Autograd, "accumulate", lambda *given: seeds.append(given[-1]) or accumulate(*given))
+    monkeypatch.setattr(Autograd, "accumulate", lambda *given: seeds.append(given[4]) or accumulate(*given))
     for learner in (make_learner(pass_tokens=50), make_learner(pass_tokens=50)):
         step(learner), step(learner)
     assert len(set(seeds)) == len(seeds) == 8

@@ -118,9 +118,9 @@ def watching(events=()):
     """Yields each update's inputs and outcome. An event comes before the update of its number, or replaces it."""
     real, updates = Learner.update, []
 
-    def update(learner, batch, rate, dropout, hurry):
+    def update(learner, batch, rate, dropout, *rest):
         event = dict(events).get(len(updates) + 1, lambda learner: None)
-        outcome = event(learner) or real(learner, batch, rate, dropout, hurry)
+        outcome = event(learner) or real(learner, batch, rate, dropout, *rest)
         updates.append((batch.target.tokens.tolist(), rate, dropout, outcome))
         return outcome
 
@@ -448,7 +448,7 @@ class Clock:
     def __init__(self, patch, update, sentence):
         self.now, self.validating, self.rates, self.stop_at = 0.0, 0.0, [], math.inf
 
-        def learn(learner, batch, rate, dropout, hurry):
+        def learn(learner, batch, rate, dropout, hurry, consistency):
             self.now += update
             self.rates.append(rate)
             if self.now >= self.stop_at:

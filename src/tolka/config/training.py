@@ -26,6 +26,7 @@ class TrainConfig(Config, frozen=True):
     dropout_ramp_epochs: Index = 20
     attention_dropout: Fraction = 0.0
     label_smoothing: Fraction = 0.1
+    reversed_share: Fraction = 0.0
     consistency: NonNegative = 0.0
     average_last: Count = 1
     average_spacing: Fraction = 0.02

@@ -25,6 +25,10 @@ class Sequences:
     def lengths(self) -> Integers:
         return np.diff(self.offsets)
 
+    def __add__(self, other: "Sequences") -> "Sequences":
+        offsets = np.concatenate([self.offsets, self.offsets[-1] + other.offsets[1:]])
+        return Sequences(np.concatenate([self.tokens, other.tokens]), offsets)
+
     def after(self, start: int) -> Integers:
         """The decoder's input: each sequence behind this token, without its own last one."""
         inputs = np.roll(self.tokens.astype(np.int64), 1)
@@ -49,3 +53,11 @@ class TokenPairs:
 
     def select(self, indices: Integers) -> "TokenPairs":
         return TokenPairs(self.source.select(indices), self.target.select(indices))
+
+    def twice(self) -> "TokenPairs":
+        return TokenPairs(self.source + self.source, self.target + self.target)
+
+    def half_reversed(self) -> "TokenPairs":
+        """Every second pair has its sides swapped."""
+        kept, swapped = (self.select(np.arange(first, len(self), 2)) for first in (0, 1))
+        return TokenPairs(kept.source + swapped.target, kept.target + swapped.source)

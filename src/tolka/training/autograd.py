@@ -42,26 +42,34 @@ class Autograd:
             else:
                 value.grad = torch.zeros_like(value) if value.grad is None else value.grad.zero_()
 
-    def accumulate(self, part: TokenPairs, dropout: float, weight: float, seed: int) -> float:
+    def accumulate(self, part: TokenPairs, dropout: float, weight: float, seed: int, consistency: float = 0.0) -> float:
         model = checkpointed(self._model) if self._config.gradient_checkpointing else self._model
+        copies, rows = 2 if consistency else 1, len(part.target.tokens)
+        part = part.twice() if consistency else part
+        targets = torch.from_numpy(part.target.tokens.astype(np.int64))
         with _seeded(seed), compressed_activations() if self._config.compress_activations else nullcontext():
             hidden = self._hidden(model, self._operations(dropout), part)
+        if consistency:  # The loss wants the two runs of a token side by side.
+            order = torch.arange(2 * rows).view(2, rows).T.flatten()
+            hidden, targets = hidden[order], targets[order]
         output, totals = self._model.output, self._totals()
         gradients = OutputGradients(
-            factor=weight,
+            factor=weight / copies,
             hidden=torch.zeros_like(hidden) if hidden.requires_grad else None,
             weight=totals.get(output.weight.name),
             bias=totals.get(output.bias.name) if output.bias else None,
+            consistency=consistency,
         )
-        loss = self._loss(hidden, self._trainable.weights, part, self._config.label_smoothing, gradients)
+        loss = self._loss(hidden, self._trainable.weights, targets, self._config.label_smoothing, gradients)
         if hidden.requires_grad:
             hidden.backward(gradients.hidden)
-        return loss
+        return loss / copies
 
     @torch.no_grad()
     def plain_loss(self, part: TokenPairs, weights: Mapping[str, Tensor]) -> float:
         """Summed, without dropout or smoothing."""
-        return self._loss(self._hidden(self._model, UnpaddedOperations(weights), part), weights, part, 0.0)
+        hidden = self._hidden(self._model, UnpaddedOperations(weights), part)
+        return self._loss(hidden, weights, torch.from_numpy(part.target.tokens.astype(np.int64)), 0.0)
 
     @torch.no_grad()
     def first_fault(self, part: TokenPairs, dropout: float, seed: int) -> str | None:
@@ -92,11 +100,11 @@ class Autograd:
         self,
         hidden: Tensor,
         weights: Mapping[str, Tensor],
-        pairs: TokenPairs,
+        targets: Tensor,
         smoothing: float,
         gradients: OutputGradients | None = None,
     ) -> float:
-        output, targets = self._model.output, torch.from_numpy(pairs.target.tokens.astype(np.int64))
+        output = self._model.output
         bias = weights[output.bias.name] if output.bias else None
         return output_loss(hidden, weights[output.weight.name], bias, targets, smoothing, self._dtype, gradients)
 

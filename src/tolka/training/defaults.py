@@ -1,8 +1,11 @@
-"""The settings that a run takes where the user names none."""
+"""The settings that a run takes where the user names none. Most follow from how often it will see each pair."""
 
+import math
 from dataclasses import dataclass
 
+from tolka.backends.cpu.simd.processor import PATH
 from tolka.config.model import ModelConfig
+from tolka.config.resolve import resolve_settings
 
 _FINE_TUNING: dict[str, object] = {
     "train.optimizer": "adam",
@@ -13,16 +16,23 @@ _FINE_TUNING: dict[str, object] = {
     "train.dropout_ramp_epochs": 0,
 }
 
+# Tokens a second for `tiny` on one thread. Not measured, so that a command always has the same settings.
+_SPEED = {"avx512-vnni": 15_000, "avx-vnni": 12_000, "avx2": 7_000, "arm-dot": 5_000, "portable": 2_000}[PATH]
+_COSTS = {"tiny": 1.0, "small": 4.0}  # Of a token.
+_OPEN_EPOCHS, _OPEN_TOKENS = 40, 1e9  # What a run with no set end is taken to last, at most.
+
 
 @dataclass(frozen=True)
 class Facts:
     pairs: int  # Left to train on after the audit, in all directions.
-    characters: int  # Of both sides of the text, which counts once even if it serves both directions.
+    characters: int  # Of both sides of those pairs.
     minutes: float | None
     steps: int | None
+    batch_tokens: int  # The user's or the preset's, which a run of so many steps keeps.
     threads: int
     preset: str | None  # As the user named it.
     start: ModelConfig | None  # Of the model that the run starts from. Its shape replaces the preset's.
+    reversible: bool  # There is one direction, between two different languages.
 
 
 def choose_defaults(facts: Facts) -> tuple[str, dict[str, object]]:
@@ -30,5 +40,43 @@ def choose_defaults(facts: Facts) -> tuple[str, dict[str, object]]:
     if facts.start:
         return "tiny", dict(_FINE_TUNING)
     # `small` needs both the data to fill it and the time to get through that data several times.
-    large = facts.pairs >= 100_000 and (facts.minutes is None or facts.minutes * facts.threads >= 240)
-    return facts.preset or ("small" if large else "tiny"), {}
+    large = facts.pairs >= 100_000 and (facts.minutes is None or _planned_tokens(facts, "small") >= 50e6)
+    preset = facts.preset or ("small" if large else "tiny")
+    if preset not in _COSTS:  # The paper's recipes stay as published.
+        return preset, {}
+    tokens = _planned_tokens(facts, preset)
+    settings = _recipe(facts, preset, tokens)
+    if facts.preset is None and facts.minutes is not None and tokens < 8e6:  # More steps then beat more layers.
+        settings["model.decoder.layers"] = 2
+    return preset, settings
+
+
+def _recipe(facts: Facts, preset: str, tokens: float) -> dict[str, object]:
+    epochs, rate = tokens / _corpus_tokens(facts), resolve_settings(preset, {}).train.learning_rate or 0
+    batch = facts.batch_tokens
+    if facts.steps is None:
+        batch = round(max(1000, 256 * facts.threads, 1500 * (tokens * _COSTS[preset] / 3e6) ** 0.3) / 100) * 100
+    # Weight decay makes the weights an average of the last 1 / (rate * decay) updates.
+    remembered = tokens / batch * min(0.5, 0.7 / math.sqrt(epochs))
+    return {
+        "train.batch_tokens": batch,
+        "train.pass_tokens": max(4096, 512 * facts.threads),
+        "train.weight_decay": round(min(1 / (rate * remembered), 1.0 if epochs > 20 else 0.2), 3),
+        "train.dropout": round(min(max(0.06 * math.log(epochs / 2), 0.0), 0.3), 2),
+        "train.dropout_ramp_epochs": min(round(0.3 * epochs), 20),
+        "train.reversed_share": 0.6 if facts.reversible and epochs >= 15 else 0.0,
+        "train.consistency": 1.0 if epochs >= 60 else 0.0,
+    }
+
+
+def _planned_tokens(facts: Facts, preset: str) -> float:
+    if facts.steps is not None:
+        return facts.steps * facts.batch_tokens
+    if facts.minutes is not None:
+        return 60 * facts.minutes * facts.threads * _SPEED / _COSTS[preset]
+    return min(_OPEN_EPOCHS * _corpus_tokens(facts), _OPEN_TOKENS)
+
+
+def _corpus_tokens(facts: Facts) -> float:
+    """On one side, roughly: the vocabulary is not learned yet."""
+    return max(1, 3 * facts.pairs + facts.characters / 12)

@@ -11,5 +11,9 @@ class Gradients(Protocol):
     def clear(self) -> None:
         """Start from zero. This comes before each update, and again after a pass that failed half-way."""
 
-    def accumulate(self, part: TokenPairs, dropout: float, weight: float, seed: int) -> float:
-        """Add `weight` times the gradient of the summed loss, and return that loss. All dropout follows from `seed`."""
+    def accumulate(self, part: TokenPairs, dropout: float, weight: float, seed: int, consistency: float = 0.0) -> float:
+        """Add `weight` times the gradient of the summed loss, and return that loss. All dropout follows from `seed`.
+
+        With `consistency`, each pair runs twice and the two are averaged. Each run's prediction is then also a label
+        for the other run, of this weight: R-Drop (Liang et al. 2021), with the label held fixed.
+        """

@@ -22,9 +22,8 @@ class Int8Gradients:
     def clear(self) -> None:
         self._engine.clear_gradients()
 
-    def accumulate(self, part: TokenPairs, dropout: float, weight: float, seed: int) -> float:
+    def accumulate(self, part: TokenPairs, dropout: float, weight: float, seed: int, consistency: float = 0.0) -> float:
         source, target, config = part.source, part.target, self._config
         batch = Sentences(source.tokens, source.offsets, target.after(self._start_token), target.tokens, target.offsets)
-        consistency = config.consistency if dropout else 0.0  # Without dropout, both passes would be the same.
         objective = Objective(dropout, config.attention_dropout, config.label_smoothing, consistency)
         return self._engine.accumulate(batch, objective, weight, np.random.default_rng(seed))

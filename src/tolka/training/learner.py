@@ -62,12 +62,15 @@ class Learner:
         self.parameter_count = sum(value.numel() for value in self._trainable.weights.values())
         self.trained_count = sum(value.numel() for value in self._trained)
 
-    def update(self, batch: TokenPairs, rate: float, dropout: float, hurry: Callable[[], bool]) -> Update:
+    def update(
+        self, batch: TokenPairs, rate: float, dropout: float, hurry: Callable[[], bool], consistency: float = 0.0
+    ) -> Update:
         """A batch of several passes ends early on `hurry()`."""
         self._updates += 1
         first_scale = self._scaler.get_scale()
+        accumulate = partial(self._accumulate, len(batch.target.tokens), dropout, consistency, hurry)
         while True:
-            passes = self._within_memory(batch, partial(self._accumulate, len(batch.target.tokens), dropout, hurry))
+            passes = self._within_memory(batch, accumulate)
             for optimizer in self._optimizers.members:
                 self._scaler.unscale_(optimizer)
             norm = torch.nn.utils.get_total_norm([each.grad for each in self._trained if each.grad is not None])
@@ -121,13 +124,15 @@ class Learner:
         self._seed, self._updates = state["seed"].item(), state["updates"].item()
         self._pass_tokens = min(self._pass_tokens, state["pass_tokens"].item())
 
-    def _accumulate(self, size: int, dropout: float, hurry: Callable[[], bool], parts: _Parts) -> _Passes:
+    def _accumulate(
+        self, size: int, dropout: float, consistency: float, hurry: Callable[[], bool], parts: _Parts
+    ) -> _Passes:
         self._gradients.clear()
         weight = self._scaler.scale(torch.tensor(1 / size)).item()
         loss, tokens = 0.0, 0
         for index, part in enumerate(parts):
             seed = int(np.random.SeedSequence([self._seed, self._updates, index]).generate_state(1)[0])
-            loss += self._gradients.accumulate(part, dropout, weight, seed)
+            loss += self._gradients.accumulate(part, dropout, weight, seed, consistency)
             tokens += len(part.target.tokens)
             if not math.isfinite(loss):
                 return _Passes(loss, tokens, self._autograd.first_fault(part, dropout, seed) or "output")

@@ -117,12 +117,14 @@ class _Trainer:
             raise TolkaError(f"no time is left to train: preparing and saving alone take {needed:.2f} minutes")
 
     def _update(self) -> None:
-        state, started = self._state, time.monotonic()
-        dropout = dropout_rate(self._settings.train, state.epochs)
+        state, train, started = self._state, self._settings.train, time.monotonic()
+        dropout = dropout_rate(train, state.epochs)
         state.rate = learning_rate(self._settings, self._budget, state.step) / 2**state.rollbacks
         state.epochs, batch = next(self._batches)
         state.batches += 1
-        update = self._learner.update(batch, state.rate, dropout, hurry=self._budget.out_of_time)
+        early = self._budget.progress(state.step) < train.reversed_share
+        batch, consistency = (batch.half_reversed(), 0.0) if early else (batch, train.consistency if dropout else 0.0)
+        update = self._learner.update(batch, state.rate, dropout, self._budget.out_of_time, consistency)
         seconds = time.monotonic() - started
         self._pacing.updated(seconds)
         if update.broken is None:

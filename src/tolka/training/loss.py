@@ -15,6 +15,7 @@ class OutputGradients(NamedTuple):
     hidden: Tensor | None
     weight: Tensor | None
     bias: Tensor | None
+    consistency: float = 0.0  # The weight of each even row's prediction as a label for the next row, and the reverse.
 
 
 @torch.no_grad()
@@ -57,6 +58,9 @@ def output_loss(
         loss += (surprise + smoothing * target_logits).sum().item()
         if gradients is None:
             continue
+        if gradients.consistency:
+            twins = wide.view(-1, 2, vocabulary)
+            twins.lerp_(twins.flip(1), -gradients.consistency)
         wide[chosen] -= 1 - smoothing
         # Scaled before it is narrowed, or float16 would round the small probabilities to 0.
         torch.add(wide.new_tensor(-gradients.factor * smoothing / vocabulary), wide, alpha=gradients.factor, out=wide)

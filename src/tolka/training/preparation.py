@@ -52,7 +52,11 @@ def _prepare(request: Request, folder: Path, threads: int) -> None:
     sample, characters = _sample(selections)
     pairs = sum(len(each) * len(request.served(each.direction)) for each in selections)
     steps = request.stated.train.steps if "train.steps" in request.overrides else None
-    preset, defaults = choose_defaults(Facts(pairs, characters, request.minutes, steps, threads, request.preset, shape))
+    seen = characters * (2 if request.both_directions else 1)
+    batch, (first, *others) = request.stated.train.batch_tokens, request.directions
+    reversible = not others and first[0] != first[1]
+    facts = Facts(pairs, seen, request.minutes, steps, batch, threads, request.preset, shape, reversible)
+    preset, defaults = choose_defaults(facts)
     settings = resolve_settings(preset, {**defaults, **request.overrides})
     if request.init is None:
         start = Start(_new_model(request, settings, sample, characters, threads))

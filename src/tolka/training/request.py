@@ -59,6 +59,8 @@ class Request:
             require_count("steps", self.steps, 1, 2**31 - 1)
         if self.init is not None and self.preset is not None:
             raise TolkaError("give --init or --preset, not both: the shape is that of the model to start from")
+        if self.stated.train.reversed_share and (self.init is not None or len(self.directions) > 1):
+            raise TolkaError("train.reversed_share is for a new model of one direction; see --both-directions")
         for name in self.overrides:
             if name.startswith("finetune.") and self.init is None:
                 raise TolkaError(f"{name} needs a model to start from: give --init (init=)")
