@@ -168,6 +168,15 @@ def test_seven_steps_and_thirteen_equal_twenty(train, straight, paused, stopped)
     assert log_of(stopped)[-1]["averaged"] == 4
 
 
+def test_a_run_in_int8_resumes_exactly_through_reversed_pairs_and_consistency(train, tmp_path):
+    settings = {"model.width": 64, "model.feed_forward": 64, "train.precision": "int8", "train.pass_tokens": 400}
+    settings |= {"train.batch_tokens": 600, "train.reversed_share": 0.5, "train.consistency": 1.0}
+    whole = train(tmp_path / "whole", settings, threads=2)
+    with watching({7: interrupt}):
+        assert train(tmp_path / "parts", settings, threads=2).steps == 7
+    assert_same_run(train(tmp_path / "parts", settings, threads=2, resume=True), whole)
+
+
 def test_an_open_run_resumes_its_patience_and_cooldown_and_forgets_the_interrupts_validations(
     train, tmp_path, monkeypatch
 ):

@@ -28,6 +28,7 @@ from tolka.training.record import (
 )
 from tolka.training.schedule import Budget, dropout_rate, learning_rate
 from tolka.training.validation import DevScore, Validator
+from tolka.training.warm_up import load_kernels
 
 _SKIPS_BEFORE_ROLLBACK = 5
 _ROLLBACKS = 3  # Each halves the learning rate.
@@ -37,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 def run(prepared: Prepared, budget: Budget, folder: Path, seed: int, threads: int, resume: bool) -> TrainingResult:
     """`folder` must be held with `claim_folder`."""
+    load_kernels(prepared, threads)
     with torch_setup(seed, threads):
         trainer = _Trainer(prepared, budget, folder, threads, _starting_point(prepared, folder, seed, resume))
         with closing(trainer.record), stop_requests() as stop:

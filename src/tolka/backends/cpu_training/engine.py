@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -24,14 +25,14 @@ _FEWEST_TOKENS = 128  # With fewer, a thread would cost more in summing its grad
 class Sentences(NamedTuple):
     """Sentence i is source[source_offsets[i] : source_offsets[i + 1]], and likewise the decoder's inputs and labels."""
 
-    source: Integers
+    source: np.ndarray
     source_offsets: Integers
-    inputs: Integers
-    labels: Integers
+    inputs: np.ndarray
+    labels: np.ndarray
     target_offsets: Integers
 
     def part(self, first: int, last: int, copies: int) -> "Sentences":
-        def tokens(values: Integers, offsets: Integers) -> Integers:
+        def tokens(values: np.ndarray, offsets: Integers) -> Integers:
             return np.concatenate([values[offsets[first] : offsets[last]]] * copies, dtype=np.int64)
 
         def starts(offsets: Integers) -> Integers:
@@ -58,11 +59,11 @@ class TrainingEngine:
         self._parameters = model.parameters()
         self._widest = max(max(each.shape) for each in self._parameters if each.role == "matrix")
         sizes = [round_up(each.shape[0]) * math.prod(each.shape[1:]) for each in self._parameters]
-        *starts, size = np.cumsum([self._widest, *sizes]).tolist()
+        *starts, size = accumulate(sizes, initial=self._widest)
         self._places = {parameter.name: start for parameter, start in zip(self._parameters, starts, strict=True)}
         self._tape = Tape(model, self._places)
         self._weights, self._packed = aligned_zeros(size, np.float32), aligned_zeros(self._tape.packed_size, np.float32)
-        threads = max(1, min(threads, physical_memory() // 4 // self._weights.nbytes))  # Each has its own gradients.
+        threads = max(1, int(min(threads, physical_memory() / 4 / self._weights.nbytes)))  # Each has its gradients.
         self._workers = [_Worker(size, model.config.width) for _ in range(threads)]
         self.weights = {each.name: self._view(self._weights, each) for each in self._parameters}
         self.gradients = {each.name: self._view(self._workers[0].gradients, each) for each in self._parameters}

@@ -58,7 +58,7 @@ def enter(frame: np.ndarray, **arrays: np.ndarray | None) -> None:
 
 def dropout_masks(rate: float, width: int, random: np.random.Generator) -> Floats | None:
     """A pool for rows up to this wide."""
-    return (random.random(DRAWS + width) >= rate) / np.float32(1 - rate) if rate else None
+    return ((random.random(DRAWS + width) >= rate) / (1 - rate)).astype(np.float32) if rate else None
 
 
 @kernel

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tolka.backends.cpu.layout import CACHE_LINE, round_up
+from tolka.backends.cpu.layout import aligned_zeros
 from tolka.backends.cpu_training.interpreter import KERNEL_SOURCES
 from tolka.backends.cpu_training.kernels import polar
 from tolka.backends.cpu_training.layout import floats
@@ -16,8 +16,8 @@ from tolka.model.parts import Floats
 def orthogonalise(matrices: Floats, terms: tuple[float, float, float], rounds: int, threads: int) -> None:
     """[count][rows][columns], in place. Both sides are multiples of `PANEL`."""
     parts = np.array_split(matrices, min(threads, len(matrices)))
-    size = polar.local_size(*matrices.shape[1:]) + CACHE_LINE
-    share(lambda task: _orthogonalise(parts[task], terms, rounds, np.empty(size, np.float32)), len(parts))
+    size = polar.local_size(*matrices.shape[1:])
+    share(lambda task: _orthogonalise(parts[task], terms, rounds, aligned_zeros(size, np.float32)), len(parts))
 
 
 def _compile(kernel_sources: str) -> Callable[..., None]:
@@ -25,10 +25,9 @@ def _compile(kernel_sources: str) -> Callable[..., None]:
     def orthogonalise_each(matrices: Floats, terms: tuple[float, float, float], rounds: int, spare: Floats) -> None:
         _ = kernel_sources
         count, rows, columns = matrices.shape
-        aligned = floats(round_up(np.int64(spare.ctypes.data), CACHE_LINE))
         for index in range(count):
             matrix = floats(matrices.ctypes.data) + index * rows * columns
-            polar.orthogonalise(matrix, rows, columns, terms, rounds, aligned)
+            polar.orthogonalise(matrix, rows, columns, terms, rounds, floats(spare.ctypes.data))
 
     return orthogonalise_each
 

@@ -24,7 +24,7 @@ class Catalogue(Reader):
         with open_bytes(self.path) as stream:
             content = stream.read()
         try:
-            text = content.decode(polib.detect_encoding(content))  # type: ignore[arg-type]
+            text = content.decode(polib.detect_encoding(content))
             catalogue = polib.pofile(_FALSE_LINE_ENDS.sub(" ", text) + "\n", encoding="utf-8")
             forms = _plural_forms(catalogue.metadata.get("Plural-Forms", ""))
         except UnicodeError as error:
