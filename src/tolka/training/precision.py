@@ -9,6 +9,7 @@ from tolka.errors import TolkaError
 from tolka.store.stored import StoredModel
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16, "int8": torch.int8}
+_WIDEST_CARRIED = 512  # Wider pre-trained models have outlying features, which 8 bits resolve badly.
 
 
 def choose_precision(settings: Settings, model: StoredModel) -> str:
@@ -17,9 +18,8 @@ def choose_precision(settings: Settings, model: StoredModel) -> str:
         raise TolkaError(f"train.precision=int8 needs {need}")
     if asked != "auto":
         return asked
-    # Large pre-trained models have outlying features, which 8 bits resolve badly.
-    foreign = model.weights and model.family != "tolka"
-    return fastest_float() if need or foreign or PATH == "portable" else "int8"
+    outliers = model.weights and model.manifest.model.width > _WIDEST_CARRIED
+    return fastest_float() if need or outliers or PATH == "portable" else "int8"
 
 
 def fastest_float() -> str:
