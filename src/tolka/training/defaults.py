@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tolka.backends.cpu.simd.processor import PATH
 from tolka.config.model import ModelConfig
@@ -18,7 +19,6 @@ _FINE_TUNING: dict[str, object] = {
 
 # Tokens a second for `tiny` on one thread. Not measured, so that a command always has the same settings.
 _SPEED = {"avx512-vnni": 15_000, "avx-vnni": 12_000, "avx2": 7_000, "arm-dot": 5_000, "portable": 2_000}[PATH]
-_COSTS = {"tiny": 1.0, "small": 4.0}  # Of a token.
 _OPEN_EPOCHS, _OPEN_TOKENS = 40, 1e9  # What a run with no set end is taken to last, at most.
 
 
@@ -35,27 +35,48 @@ class Facts:
     reversible: bool  # There is one direction, between two different languages.
 
 
+class _Shape(NamedTuple):
+    preset: str
+    changes: dict[str, object]
+    cost: float  # Of a token, beside `tiny`.
+
+
+_TINY, _SMALL = _Shape("tiny", {}, 1.0), _Shape("small", {}, 4.0)
+_SHALLOW = _Shape("tiny", {"model.decoder.layers": 2}, 0.8)
+_WIDER = _Shape("tiny", {"model.width": 192, "model.feed_forward": 384, "train.learning_rate": 0.006}, 1.8)
+
+
 def choose_defaults(facts: Facts) -> tuple[str, dict[str, object]]:
     """A preset, and settings by dotted name that apply over it and under the user's own."""
     if facts.start:
         return "tiny", dict(_FINE_TUNING)
+    if facts.preset not in (None, "tiny", "small"):  # The paper's recipes stay as published.
+        return facts.preset, {}
+    shape = _choose_shape(facts)
+    return shape.preset, shape.changes | _recipe(facts, shape)
+
+
+def _choose_shape(facts: Facts) -> _Shape:
+    if facts.preset:
+        return _TINY if facts.preset == "tiny" else _SMALL
+    tokens = _planned_tokens(facts, _TINY)
     # `small` needs both the data to fill it and the time to get through that data several times.
-    large = facts.pairs >= 100_000 and (facts.minutes is None or _planned_tokens(facts, "small") >= 50e6)
-    preset = facts.preset or ("small" if large else "tiny")
-    if preset not in _COSTS:  # The paper's recipes stay as published.
-        return preset, {}
-    tokens = _planned_tokens(facts, preset)
-    settings = _recipe(facts, preset, tokens)
-    if facts.preset is None and facts.minutes is not None and tokens < 8e6:  # More steps then beat more layers.
-        settings["model.decoder.layers"] = 2
-    return preset, settings
+    if facts.pairs >= 100_000 and (facts.minutes is None or tokens >= 200e6):
+        return _SMALL
+    if facts.minutes is None:
+        return _TINY
+    return _SHALLOW if tokens < 8e6 else _TINY if tokens < 40e6 else _WIDER
 
 
-def _recipe(facts: Facts, preset: str, tokens: float) -> dict[str, object]:
-    epochs, rate = tokens / _corpus_tokens(facts), resolve_settings(preset, {}).train.learning_rate or 0
+def _recipe(facts: Facts, shape: _Shape) -> dict[str, object]:
+    tokens = _planned_tokens(facts, shape)
+    epochs, rate = (
+        tokens / _corpus_tokens(facts),
+        resolve_settings(shape.preset, shape.changes).train.learning_rate or 0,
+    )
     batch = facts.batch_tokens
     if facts.steps is None:
-        batch = round(max(1000, 256 * facts.threads, 1500 * (tokens * _COSTS[preset] / 3e6) ** 0.3) / 100) * 100
+        batch = round(max(1000, 256 * facts.threads, 1500 * (tokens * shape.cost / 3e6) ** 0.3) / 100) * 100
     # Weight decay makes the weights an average of the last 1 / (rate * decay) updates.
     remembered = tokens / batch * min(0.5, 0.7 / math.sqrt(epochs))
     return {
@@ -65,15 +86,15 @@ def _recipe(facts: Facts, preset: str, tokens: float) -> dict[str, object]:
         "train.dropout": round(min(max(0.06 * math.log(epochs / 2), 0.0), 0.3), 2),
         "train.dropout_ramp_epochs": min(round(0.3 * epochs), 20),
         "train.reversed_share": 0.6 if facts.reversible and epochs >= 15 else 0.0,
-        "train.consistency": 1.0 if epochs >= 60 else 0.0,
+        "train.consistency": 2.0 if epochs >= 60 else 0.0,
     }
 
 
-def _planned_tokens(facts: Facts, preset: str) -> float:
+def _planned_tokens(facts: Facts, shape: _Shape) -> float:
     if facts.steps is not None:
         return facts.steps * facts.batch_tokens
     if facts.minutes is not None:
-        return 60 * facts.minutes * facts.threads * _SPEED / _COSTS[preset]
+        return 60 * facts.minutes * facts.threads * _SPEED / shape.cost
     return min(_OPEN_EPOCHS * _corpus_tokens(facts), _OPEN_TOKENS)
 
 
