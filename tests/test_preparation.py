@@ -15,6 +15,7 @@ from oracles import Marks
 
 import tolka
 from tolka.config.model import ModelConfig
+from tolka.config.resolve import resolve_settings
 from tolka.data.batches import Stretch, split_batch, training_batches
 from tolka.data.pairs import Sequences, TokenPairs
 from tolka.data.token_files import map_pairs, write_pairs
@@ -22,6 +23,7 @@ from tolka.data.vocabulary import sample_texts
 from tolka.store.load import load_model
 from tolka.text.languages import choose_direction, describe_routes
 from tolka.training import preparation
+from tolka.training.defaults import Facts, choose_defaults
 from tolka.training.request import Request, read_corpora
 
 
@@ -253,3 +255,38 @@ def test_what_was_prepared_is_used_again_without_its_sources(prepare, toy, tmp_p
     (tmp_path / "data" / "target.tokens").write_bytes(b"\0\0")
     with pytest.raises(tolka.TolkaError, match="damaged"):
         prepare(corpus, folder=tmp_path / "data", **arguments)
+
+
+def defaults_for(pairs, minutes=None, steps=None, threads=2, preset=None, reversible=True):
+    facts = Facts(pairs, 140 * pairs, minutes, steps, 2000, threads, preset, None, reversible)
+    return resolve_settings(*choose_defaults(facts))
+
+
+def test_defaults_are_valid_for_any_run_and_regularise_more_the_longer_it_is():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        pairs, threads = int(10 ** random.uniform(0, 8)), int(2 ** random.uniform(0, 8))
+        steps, minutes = int(10 ** random.uniform(0, 6)), 10 ** random.uniform(-2, 4)
+        for length in ({}, {"steps": steps}, {"minutes": minutes}):
+            train = defaults_for(pairs, threads=threads, **length).train
+            assert train.learning_rate * train.weight_decay < 0.01
+            assert train.batch_tokens >= 1000
+        short, long = (defaults_for(pairs, each, preset="tiny").train for each in (minutes, 10 * minutes))
+        assert short.dropout <= long.dropout
+        assert short.consistency <= long.consistency
+
+
+def test_only_a_long_run_of_one_direction_reverses_pairs_and_the_papers_recipe_is_left_alone():
+    assert defaults_for(1000, minutes=30).train.reversed_share > 0
+    assert defaults_for(1000, minutes=30, reversible=False).train.reversed_share == 0
+    assert defaults_for(10**7, minutes=30).train.reversed_share == 0
+    assert defaults_for(1000, minutes=30, preset="base") == resolve_settings("base", {})
+
+
+def test_half_reversed_swaps_every_second_pair():
+    sides = [[1], [2, 3], [4]], [[5, 6], [7], [8, 9]]
+    mixed = TokenPairs(*map(Sequences.of, sides)).half_reversed()
+    found = [
+        [each.tolist() for each in np.split(side.tokens, side.offsets[1:-1])] for side in (mixed.source, mixed.target)
+    ]
+    assert found == [[[1], [4], [7]], [[5, 6], [8, 9], [2, 3]]]

@@ -168,6 +168,16 @@ def test_seven_steps_and_thirteen_equal_twenty(train, straight, paused, stopped)
     assert log_of(stopped)[-1]["averaged"] == 4
 
 
+def test_a_run_paused_by_an_earlier_release_goes_on(tmp_path):
+    kept = shutil.copytree(FORMAT_1.with_name("paused-run"), tmp_path / "kept")
+    files, settings = (pair(kept, "train"), pair(kept, "dev")), json.loads((kept / "settings.json").read_text())
+    with watching() as updates:
+        result = tolka.train(*files, "en", "de", kept / "run", settings=settings, steps=20, threads=1, resume=True)
+    assert (result.steps, len(updates)) == (20, 13)
+    first = updates[0][-1]
+    assert first.loss / first.tokens == pytest.approx(4.783, abs=0.1)  # From random weights it is over 6.
+
+
 def test_a_run_in_int8_resumes_exactly_through_reversed_pairs_and_consistency(train, tmp_path):
     settings = {"model.width": 64, "model.feed_forward": 64, "train.precision": "int8", "train.pass_tokens": 400}
     settings |= {"train.batch_tokens": 600, "train.reversed_share": 0.5, "train.consistency": 1.0}

@@ -27,6 +27,12 @@ def test_a_folder_of_format_1_gives_its_recorded_results(backend):
     assert tuple(result.text for result in translator.translate(sources, raw=True)) == translations
 
 
+@pytest.mark.parametrize(("name", "score"), [("format-2-ids", -4.956892), ("format-2-json", -0.271472)])
+def test_a_folder_of_format_2_gives_its_recorded_score(name, score):
+    translator = tolka.Translator(FORMAT_1.with_name(name), precision="float32", threads=1)
+    assert translator.score(["The dog sees a cat."], ["Der Hund sieht eine Katze."]) == pytest.approx([score], abs=1e-4)
+
+
 def test_saving_keeps_the_model(tmp_path):
     original = load_model(FORMAT_1)
     write_folder(tmp_path, original)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import sentencepiece
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tolka.config.data import VocabularyConfig
 from tolka.config.manifest import SpecialTokens
@@ -66,7 +67,9 @@ def learn_vocabulary(
             if "smaller than required_chars" in str(error):
                 raise TolkaError(f"vocabulary.size={size} is too small for this corpus's characters") from error
             raise TolkaError(f"cannot learn a vocabulary from this text: {error}") from error
-    return SentencePieceTokenizer(serialized.getvalue())
+    model = ModelProto.FromString(serialized.getvalue())
+    model.normalizer_spec.ClearField("normalization_rule_tsv")  # A path on this machine. The rules themselves stay.
+    return SentencePieceTokenizer(model.SerializeToString())
 
 
 def _size_for(sample: Sequence[str], characters: int, marks: int) -> int:
