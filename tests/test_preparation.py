@@ -238,7 +238,7 @@ def test_defaults_follow_the_facts_and_yield_to_the_user(prepare, toy, monkeypat
     settings = prepare(pair(toy, "dev"), pair(toy, "test"), both=True, train__dropout=0.05, train__steps="9").settings
     assert (settings.model.width, settings.train.batch_tokens, settings.train.dropout) == (256, 77, 0.05)
     characters = sum(len(text) for each in toy_pairs(toy) for text in each)
-    assert seen == [preparation.Facts(1000, 2 * characters, None, 9, 2000, 1, None, None, False)]
+    assert seen == [preparation.Facts(1000, 2 * characters, None, 9, 2000, 1, None, None, True, False)]
 
 
 def test_what_was_prepared_is_used_again_without_its_sources(prepare, toy, tmp_path, monkeypatch):
@@ -258,7 +258,7 @@ def test_what_was_prepared_is_used_again_without_its_sources(prepare, toy, tmp_p
 
 
 def defaults_for(pairs, minutes=None, steps=None, threads=2, preset=None, reversible=True):
-    facts = Facts(pairs, 140 * pairs, minutes, steps, 2000, threads, preset, None, reversible)
+    facts = Facts(pairs, 140 * pairs, minutes, steps, 2000, threads, preset, None, True, reversible)
     return resolve_settings(*choose_defaults(facts))
 
 

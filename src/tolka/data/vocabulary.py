@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import sentencepiece
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 from tolka.config.data import VocabularyConfig
 from tolka.config.manifest import SpecialTokens

@@ -8,7 +8,8 @@ from tolka.backends.cpu.simd.processor import PATH
 from tolka.config.model import ModelConfig
 from tolka.config.resolve import resolve_settings
 
-_FINE_TUNING: dict[str, object] = {
+_GENTLE = {"train.learning_rate": 0.002, "train.weight_decay": 0.1, "train.warmup_steps": 50}
+_ADAM_FINE_TUNING: dict[str, object] = {
     "train.optimizer": "adam",
     "train.learning_rate": 3e-4,
     "train.warmup_steps": 50,
@@ -32,6 +33,7 @@ class Facts:
     threads: int
     preset: str | None  # As the user named it.
     start: ModelConfig | None  # Of the model that the run starts from. Its shape replaces the preset's.
+    carries_all: bool  # Of that model.
     reversible: bool  # There is one direction, between two different languages.
 
 
@@ -49,11 +51,19 @@ _WIDER = _Shape("tiny", {"model.width": 192, "model.feed_forward": 384, "train.l
 def choose_defaults(facts: Facts) -> tuple[str, dict[str, object]]:
     """A preset, and settings by dotted name that apply over it and under the user's own."""
     if facts.start:
-        return "tiny", dict(_FINE_TUNING)
+        return "tiny", _fine_tuning(facts, facts.start)
     if facts.preset not in (None, "tiny", "small"):  # The paper's recipes stay as published.
         return facts.preset, {}
     shape = _choose_shape(facts)
     return shape.preset, shape.changes | _recipe(facts, shape)
+
+
+def _fine_tuning(facts: Facts, start: ModelConfig) -> dict[str, object]:
+    """Narrow models are tolka's own, whose weights have grown to suit Muon and its far higher rate."""
+    if start.width > 256:
+        return dict(_ADAM_FINE_TUNING)
+    recipe = _recipe(facts, _Shape("tiny", {}, (start.width / 128) ** 2)) | {"train.reversed_share": 0.0}
+    return recipe | _GENTLE if facts.carries_all else recipe
 
 
 def _choose_shape(facts: Facts) -> _Shape:

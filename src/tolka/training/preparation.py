@@ -53,9 +53,19 @@ def _prepare(request: Request, folder: Path, threads: int) -> None:
     pairs = sum(len(each) * len(request.served(each.direction)) for each in selections)
     steps = request.stated.train.steps if "train.steps" in request.overrides else None
     seen = characters * (2 if request.both_directions else 1)
-    batch, (first, *others) = request.stated.train.batch_tokens, request.directions
-    reversible = not others and first[0] != first[1]
-    facts = Facts(pairs, seen, request.minutes, steps, batch, threads, request.preset, shape, reversible)
+    stated, (first, *others) = request.stated, request.directions
+    facts = Facts(
+        pairs=pairs,
+        characters=seen,
+        minutes=request.minutes,
+        steps=steps,
+        batch_tokens=stated.train.batch_tokens,
+        threads=threads,
+        preset=request.preset,
+        start=shape,
+        carries_all=stated.finetune.carry == "all",
+        reversible=not others and first[0] != first[1],
+    )
     preset, defaults = choose_defaults(facts)
     settings = resolve_settings(preset, {**defaults, **request.overrides})
     if request.init is None:
