@@ -16,7 +16,7 @@ def run(tmp_path):
         for name, side in (("source", sources), ("target", targets)):
             (tmp_path / name).write_bytes("".join(f"{line}\n" for line in side).encode())
         result = audit(Corpus([tmp_path / "source", tmp_path / "target"], *languages), dev)
-        return np.flatnonzero(~result.kept).tolist(), "\n".join(result.lines())
+        return np.flatnonzero(~result.kept).tolist(), "\n".join(result.lines)
 
     return run
 
@@ -87,7 +87,7 @@ def test_the_smallest_corpora(run, pairs):
 
 def test_lines_are_those_of_the_file(tmp_path):
     (tmp_path / "pairs.csv").write_text('Title\n\nen,de\n"One\ntwo",Eins zwei\n\nThree,\n')
-    assert "line 7: 'Three' -> ''" in audit(Corpus(tmp_path / "pairs.csv", "en", "de"), []).lines()[-1]
+    assert "line 7: 'Three' -> ''" in audit(Corpus(tmp_path / "pairs.csv", "en", "de"), []).lines[-1]
 
 
 def test_several_shifts_are_named_and_left_out(run, sides):

@@ -119,8 +119,9 @@ def test_lesser_processors(path):
         f"assert PATH == {path!r}, PATH; sys.exit(pytest.main(sys.argv[1:]))"
     )
     tests = Path(__file__).parent
-    chosen = "test_kernel or (odd and not torch)"
+    chosen = "test_kernel or (odd and not torch) or (autograds and 150 and untied)"
     environment = {**os.environ, "NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
-    arguments = ["-q", "-p", "no:cacheprovider", __file__, f"{tests}/test_contracts.py", "-k", chosen]
+    arguments = ["-q", "-p", "no:cacheprovider", __file__, "-k", chosen]
+    arguments += [f"{tests}/test_contracts.py", f"{tests}/test_int8_training.py"]
     result = subprocess.run([sys.executable, "-c", script, *arguments], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

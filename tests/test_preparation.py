@@ -238,7 +238,8 @@ def test_defaults_follow_the_facts_and_yield_to_the_user(prepare, toy, monkeypat
     settings = prepare(pair(toy, "dev"), pair(toy, "test"), both=True, train__dropout=0.05, train__steps="9").settings
     assert (settings.model.width, settings.train.batch_tokens, settings.train.dropout) == (256, 77, 0.05)
     characters = sum(len(text) for each in toy_pairs(toy) for text in each)
-    assert seen == [preparation.Facts(1000, 2 * characters, None, 9, 2000, 1, None, None, True, False)]
+    overrides = {"train.dropout": 0.05, "train.steps": "9"}
+    assert seen == [preparation.Facts(1000, 2 * characters, None, 1, None, overrides, None, False)]
 
 
 def test_what_was_prepared_is_used_again_without_its_sources(prepare, toy, tmp_path, monkeypatch):
@@ -257,9 +258,19 @@ def test_what_was_prepared_is_used_again_without_its_sources(prepare, toy, tmp_p
         prepare(corpus, folder=tmp_path / "data", **arguments)
 
 
-def defaults_for(pairs, minutes=None, steps=None, threads=2, preset=None, reversible=True):
-    facts = Facts(pairs, 140 * pairs, minutes, steps, 2000, threads, preset, None, True, reversible)
-    return resolve_settings(*choose_defaults(facts))
+def defaults_for(pairs, minutes=None, steps=None, threads=2, preset=None, reversible=True, overrides=()):
+    overrides = dict(overrides) | ({"train.steps": steps} if steps else {})
+    preset, defaults = choose_defaults(Facts(pairs, 140 * pairs, minutes, threads, preset, overrides, None, reversible))
+    return resolve_settings(preset, defaults | overrides)
+
+
+def test_defaults_take_account_of_the_users_settings():
+    assert defaults_for(30_000, minutes=45).train.consistency > 0
+    large = defaults_for(30_000, minutes=45, overrides={"model.width": 512})
+    assert (large.train.consistency, large.model.feed_forward) == (0, 256)
+    assert defaults_for(30_000, minutes=2, steps=100_000).train.dropout == defaults_for(30_000, minutes=2).train.dropout
+    assert defaults_for(200_000, steps=5000) == defaults_for(200_000, steps=5000, preset="small")
+    assert defaults_for(500, minutes=10, threads=64).train.batch_tokens == 1000
 
 
 def test_defaults_are_valid_for_any_run_and_regularise_more_the_longer_it_is():

@@ -18,9 +18,11 @@ def resolve_threads(requested: int | None) -> int:
     return min(visible, container_quota() or visible)
 
 
-def physical_memory() -> float:
-    """In bytes; infinite where the system does not say."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+def physical_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
+    """In bytes, within a container's limit; infinite where the system does not say."""
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    limits = (cgroup / name for name in ("memory.max", "memory/memory.limit_in_bytes"))
+    return min([machine, *(float(path.read_text().replace("max", "inf")) for path in limits if path.is_file())])
 
 
 def container_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:

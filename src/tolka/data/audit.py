@@ -29,10 +29,7 @@ _WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}(?=[,.!?]?(?!\S))|[^\0-\u08ff\u1e00-\u2f
 @dataclass(frozen=True)
 class Audit:
     kept: Mask
-    report: tuple[str, ...]
-
-    def lines(self) -> list[str]:
-        return list(self.report)
+    lines: list[str]
 
 
 class _Finding(NamedTuple):
@@ -96,7 +93,7 @@ def audit(corpus: Corpus, dev: Iterable[tuple[str, str]]) -> Audit:
     report += [_describe_shift(shift, survey.lines) for shift in found[:_SHIFTS_SHOWN]]
     if len(found) > _SHIFTS_SHOWN:
         report.append(f"  and {len(found) - _SHIFTS_SHOWN} more misaligned ranges")
-    return Audit(kept, (*report, *_describe(findings, corpus)))
+    return Audit(kept, report + _describe(findings, corpus))
 
 
 def _encoded(texts: Iterable[str]) -> list[bytes]:

@@ -80,7 +80,11 @@ def _size_for(sample: Sequence[str], characters: int, marks: int) -> int:
         alphabet.update(text)
         length += len(text)
     whole = length * max(1, characters / max(1, sum(map(len, sample))))
-    return min(_FIXED_PIECES + marks + len(alphabet) + int(3.5 * math.sqrt(whole)), _LARGEST)
+    return min(_FIXED_PIECES + marks + len(alphabet) + merges_for(whole), _LARGEST)
+
+
+def merges_for(characters: float) -> int:
+    return int(3.5 * math.sqrt(characters))
 
 
 def _normalisation_rules() -> Iterator[str]:

@@ -21,7 +21,7 @@ from tolka.data.vocabulary import SAMPLE_CHARACTERS, SPECIAL_TOKENS, learn_vocab
 from tolka.errors import TolkaError
 from tolka.store.load import load_model
 from tolka.store.stored import StoredModel
-from tolka.text.languages import choose_direction
+from tolka.text.languages import base_language, choose_direction
 from tolka.training.defaults import Facts, choose_defaults
 from tolka.training.prepared import DevSet, Index, Prepared, is_prepared, load_prepared, save_prepared
 from tolka.training.request import Request
@@ -51,21 +51,9 @@ def _prepare(request: Request, folder: Path, threads: int) -> None:
     selections, dev = select_pairs(request)
     sample, characters = _sample(selections)
     pairs = sum(len(each) * len(request.served(each.direction)) for each in selections)
-    steps = request.stated.train.steps if "train.steps" in request.overrides else None
-    seen = characters * (2 if request.both_directions else 1)
-    stated, (first, *others) = request.stated, request.directions
-    facts = Facts(
-        pairs=pairs,
-        characters=seen,
-        minutes=request.minutes,
-        steps=steps,
-        batch_tokens=stated.train.batch_tokens,
-        threads=threads,
-        preset=request.preset,
-        start=shape,
-        carries_all=stated.finetune.carry == "all",
-        reversible=not others and first[0] != first[1],
-    )
+    seen, (first, *others) = characters * (2 if request.both_directions else 1), request.directions
+    reversible = not others and base_language(first[0]) != base_language(first[1])
+    facts = Facts(pairs, seen, request.minutes, threads, request.preset, request.overrides, shape, reversible)
     preset, defaults = choose_defaults(facts)
     settings = resolve_settings(preset, {**defaults, **request.overrides})
     if request.init is None:

@@ -62,10 +62,10 @@ def claim_folder(folder: Path, request: Mapping[str, object], resume: bool) -> I
             yield
         finally:
             if finished_result(folder):
-                shutil.rmtree(folder / RESUME)
+                shutil.rmtree(folder / RESUME, ignore_errors=True)  # NFS keeps files that are still open.
             elif not _holds_work(folder):
                 _remove_attempt(folder)
-                shutil.rmtree(folder / RESUME)
+                shutil.rmtree(folder / RESUME, ignore_errors=True)
                 with suppress(OSError):  # Someone else has put files there.
                     for path in created:
                         path.rmdir()

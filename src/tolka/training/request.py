@@ -31,7 +31,10 @@ class GivenCorpus(NamedTuple):
 
     def describe(self) -> str:
         """The same after the files have moved, but not after they have been replaced."""
-        files = (f"{path.name} ({path.stat().st_size:,} bytes)" for path in self.paths)
+        try:
+            files = [f"{path.name} ({path.stat().st_size:,} bytes)" for path in self.paths]
+        except OSError as error:
+            raise TolkaError(f"cannot read {error.filename}: {error.strerror}") from error
         return " ".join([":".join(self.direction), *files])
 
 

@@ -46,8 +46,7 @@ def select_pairs(request: Request) -> tuple[list[Selection], dict[Codes, Texts]]
     selections, clean = [], request.stated.data.clean
     for corpus, (_, direction), weight in zip(corpora, request.train, request.weights, strict=True):
         report = audit(corpus, [*dev.get(direction, []), *_reversed(dev.get(direction[::-1], []))])
-        for line in report.lines():
-            logger.info("%s", line)
+        logger.log(logging.INFO if report.kept.all() else logging.WARNING, "%s", "\n".join(report.lines))
         if not clean and not report.kept.all():
             logger.info("data.clean is false, so the pairs marked as left out are kept")
         elif not report.kept.any():

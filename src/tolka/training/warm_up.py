@@ -27,7 +27,8 @@ def load_kernels(prepared: Prepared, threads: int) -> None:
         if threads == 1:
             helper.cancel()
         run_program(np.zeros(0, layout.INSTRUCTION), np.zeros(1, layout.FRAME))
-        orthogonalise(np.zeros((1, PANEL, PANEL), np.float32), (0.0, 0.0, 0.0), 0, 1)
+        if prepared.settings.train.optimizer == "muon":
+            orthogonalise(np.zeros((1, PANEL, PANEL), np.float32), (0.0, 0.0, 0.0), 0, 1)
     finally:
         helper.cancel()
         helper.join()

@@ -4,12 +4,12 @@ Every new piece holds a character that had no piece, so it cannot change how any
 """
 
 import logging
-import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from tolka.data.vocabulary import merges_for
 from tolka.errors import TolkaError
 from tolka.store.stored import StoredModel
 from tolka.text.tokenizer import Tokenizer, is_byte
@@ -120,5 +120,4 @@ def _merges(
     words = Counter({word: count for word, count in words.items() if not any(map(is_byte, word))})
     spelling = {piece: tokenizer.decode([tokenizer.token(piece) or 0]) for piece in set().union(*words)}
     novel = {piece for piece, text in spelling.items() if _PART_OF_A_CHARACTER in text or not missing.isdisjoint(text)}
-    # As many as a new vocabulary would spend on this much text.
-    return learn_merges(words, novel, int(3.5 * math.sqrt(length)) if most is None else most)
+    return learn_merges(words, novel, merges_for(length) if most is None else most)

@@ -41,7 +41,7 @@ def product(op: Record, frame: Record) -> None:
     """y = added + dropout(relu(x . weight + bias)), each part if the instruction has it."""
     inputs, outputs, rows, depth = op.inputs, op.outputs, frame.rows[op.side], op.inputs // 4
     packed, bias, tile = floats(frame.packed) + op.packed, floats(frame.weights) + op.bias, floats(frame.local)
-    scales, left = tile + TILE, tile + TILE + PANEL * LANES
+    scales, left = tile + TILE, tile + TILE + BLOCK_ROWS
     y, added, has_added = buffer(frame, op.y), buffer(frame, op.added), op.added != ABSENT
     floor, dropped = splat(0.0 if op.rectified else -np.inf), op.dropout != 0 and frame.masks != 0
     masks, seed, use = frame.masks, frame.seed, op.dropout
@@ -99,4 +99,4 @@ def _fetch(tile: Pointer, stride: int) -> None:
 
 def local_size(width: int, rows: int) -> int:
     """What any kernel here needs, for layers up to this wide."""
-    return TILE + PANEL * LANES + PANEL * width + packed_size(rows, PANEL)
+    return TILE + BLOCK_ROWS + max(PANEL, BLOCK_ROWS // 4) * width + PANEL + packed_size(rows, PANEL)
