@@ -84,7 +84,7 @@ def test_fine_tuning_takes_its_own_steps_and_overwrites_no_model(cli, toy, toy_m
     assert status == 0
     assert contents(toy_model) == original
     summary = json.loads((tmp_path / "training.json").read_text())
-    assert (summary["steps"], summary["settings"]["train"]["optimizer"]) == (10, "adam")
+    assert (summary["steps"], summary["settings"]["train"]["learning_rate"]) == (10, 0.002)
     assert tolka.info(tmp_path).model == tolka.info(toy_model).model == summary["settings"]["model"]
     assert log_of(tmp_path)[-1]["dev_bleu"] > 90
     tuned = contents(tmp_path)
