@@ -193,10 +193,3 @@ def test_settings_apply_in_order(cli, toy, tmp_path):
     assert cli("train", *corpora, "-o", tmp_path / "model", "--steps", 1, *choices).status == 0
     model = json.loads((tmp_path / "model" / "config.json").read_text())["model"]
     assert (model["decoder"]["layers"], model["encoder"]["layers"], model["heads"], model["bias"]) == (3, 1, 2, False)
-
-
-def test_memory_is_within_a_containers_limit(tmp_path):
-    (tmp_path / "memory.max").write_text("max\n")
-    assert physical_memory(tmp_path) > 2**28
-    (tmp_path / "memory.max").write_text("1000000\n")
-    assert physical_memory(tmp_path) == 1_000_000

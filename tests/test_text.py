@@ -107,3 +107,10 @@ def test_threads_follow_the_containers_quota_on_a_large_host(toy_model, tmp_path
     monkeypatch.setattr(hardware, "container_quota", partial(hardware.container_quota, tmp_path))
     monkeypatch.setattr(hardware.os, "sched_getaffinity", lambda process: range(64), raising=False)
     assert tolka.Translator(toy_model).threads == expected
+
+
+def test_memory_is_within_a_containers_limit(tmp_path):
+    (tmp_path / "memory.max").write_text("max\n")
+    assert hardware.physical_memory(tmp_path) > 2**28
+    (tmp_path / "memory.max").write_text("1000000\n")
+    assert hardware.physical_memory(tmp_path) == 1_000_000
