@@ -185,6 +185,7 @@ def test_aligned_files_may_be_compressed_and_only_a_line_feed_ends_their_lines(t
         ("a.tsv", plain([("en", "de", "de"), ("a", "b", "c")]), "not one each"),
         ("a.tsv", plain((en, de, de) for en, de in PAIRS), r"3 column\(s\) of text; add a header"),
         ("a.tsv", plain(enumerate(dict(PAIRS))), r"1 column\(s\) of text"),
+        ("a.csv", "id,de\n1,Ja doch\n2,Nein danke\n", r"1 column\(s\) of text"),
         ("a.tsv", plain(PAIRS).encode("utf-16"), "not UTF-8"),
         ("a.tsv", "a\tb\rc\td\r", "carriage returns"),
         ("a.en", "Well, yes.\nWell, no.\n", "two aligned files"),

@@ -114,7 +114,7 @@ class Table(Reader):
 
     def _text_columns(self, rows: Sequence[list[str]]) -> tuple[int, int]:
         columns = list(zip(*(map(str.strip, cells) for cells in rows), strict=True))
-        if len(columns) == 2 and not any(len(column) > 1 and all(map(str.isdigit, column[1:])) for column in columns):
+        if len(columns) == 2 and not any(map(_is_numbers, columns)):
             return 0, 1
         texts = [at for at, column in enumerate(columns) if _is_text(column)]
         if len(texts) != 2:
@@ -195,6 +195,12 @@ def _even_share(rows: Sequence[list[str]]) -> float:
     return sum(len(cells) == width for cells in rows) / max(len(rows), 1)
 
 
+def _is_numbers(column: Sequence[str]) -> bool:
+    """Under a first cell that may be its name."""
+    return len(column) > 1 and all(map(str.isdigit, column[1:]))
+
+
 def _is_text(column: Sequence[str]) -> bool:
-    constant = len(column) > 1 and len(set(column)) == 1
-    return not constant and sum(not _NOT_TEXT.fullmatch(cell[:200]) for cell in column) > len(column) / 10
+    if _is_numbers(column) or (len(column) > 1 and len(set(column)) == 1):
+        return False
+    return sum(not _NOT_TEXT.fullmatch(cell[:200]) for cell in column) > len(column) / 10
