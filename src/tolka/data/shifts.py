@@ -120,8 +120,9 @@ def _affinities(source: NDArray[np.uint16], target: NDArray[np.uint16]) -> Float
     counts = np.bincount(source.astype(np.intp) * size + target, minlength=size * size).reshape(size, size)
     counts = counts.astype(np.float32)
     chance = np.outer(counts.sum(axis=1), counts.sum(axis=0) / len(source)) + 0.5
-    odds = np.stack([(each + 0.5) / chance for each in (counts, np.maximum(counts - 1, 0))], axis=-1)
-    return np.log(odds).astype(np.float32, copy=False)
+    odds: Floats = np.stack([(each + 0.5) / chance for each in (counts, np.maximum(counts - 1, 0))], axis=-1)
+    np.log(odds, out=odds)
+    return odds
 
 
 def _gain(own: Floats, other: Floats) -> Floats:
