@@ -38,6 +38,11 @@ class TrainConfig(Config, frozen=True):
     checkpoint_minutes: Positive = 5.0
     tensorboard: bool = False
 
+    @property
+    def frugal(self) -> bool:
+        """Whether the user would rather spend time than memory."""
+        return self.gradient_checkpointing or self.compress_activations
+
     def __post_init__(self) -> None:
         if (self.average_last - 1) * self.average_spacing >= 1:
             raise ValueError("train.average_last checkpoints, train.average_spacing apart, do not fit in the run")

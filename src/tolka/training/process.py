@@ -13,9 +13,9 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
-def torch_setup(seed: int, threads: int) -> Iterator[None]:
+def torch_setup(seed: int, threads: int, frugal: bool = False) -> Iterator[None]:
     """Seeds PyTorch and sets its threads, and gives the caller's back afterwards."""
-    _keep_freed_memory()
+    _set_allocator(frugal)
     previous = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
@@ -47,9 +47,12 @@ def stop_requests() -> Iterator[threading.Event]:
         restore()
 
 
-def _keep_freed_memory() -> None:
-    """glibc returns each large tensor to the system, and every step then pays to fault the same pages in again."""
+def _set_allocator(frugal: bool) -> None:
+    """glibc returns each large tensor to the system, and every step then pays to fault the same pages in again.
+
+    Keeping them is quicker, but leaves holes in the heap that would undo what the ways to save memory gain.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**18 if frugal else 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
