@@ -19,9 +19,11 @@ _LOADING_SECONDS = 2.0  # Kernels that take longer than this are not coming from
 def load_kernels(prepared: Prepared, threads: int) -> None:
     """Numba compiles on one core. On a first run, another process meanwhile compiles what validation will need."""
     folder, dev = str(prepared.model.folder), prepared.dev[0]
-    command = [sys.executable, "-m", "tolka", "translate", "-m", folder, "--from", dev.source, "--to", dev.target, "a"]
+    command = [sys.executable, "-P", "-m", "tolka", "translate", "a", "-m", folder, "--max-length", "2"]
     options = {"capture_output": True, "env": os.environ | {"TOLKA_CACHE": folder}}
-    helper = threading.Timer(_LOADING_SECONDS, subprocess.run, [[*command, "--max-length", "2"]], options)
+    helper = threading.Timer(
+        _LOADING_SECONDS, subprocess.run, [[*command, "--from", dev.source, "--to", dev.target]], options
+    )
     helper.start()
     try:
         if threads == 1:
