@@ -46,6 +46,9 @@ class ModelConfig(Config, frozen=True):
     def stack_heads(self, stack: str) -> int:
         return (self.encoder if stack == "encoder" else self.decoder).heads or self.heads
 
+    def stack_head_width(self, stack: str) -> int:
+        return self.head_width or self.width // self.stack_heads(stack)
+
     def stack_feed_forward(self, stack: str) -> int:
         return (self.encoder if stack == "encoder" else self.decoder).feed_forward or self.feed_forward
 

@@ -77,7 +77,7 @@ class _Stack:
 
     def _site(self, name: str, kind: Literal["encoder", "causal", "cross"], bias: ScoreBias | None) -> Site:
         heads = self.config.stack_heads(self.name)
-        head_width = self.config.head_width or self.config.width // heads
+        head_width = self.config.stack_head_width(self.name)
         scale = head_width**-0.5 if self.config.scale_attention else 1.0
         return Site(name, kind, heads, head_width, scale, bias)
 

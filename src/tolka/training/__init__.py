@@ -94,7 +94,7 @@ def _check_memory(model: ModelConfig) -> None:
     """By a low estimate: the layers' matrices in float32, with a gradient and one optimiser state each."""
     parameters = 0
     for name, stack in (("encoder", model.encoder), ("decoder", model.decoder)):
-        attention = model.stack_heads(name) * model.head_width if model.head_width else model.width
+        attention = model.stack_heads(name) * model.stack_head_width(name)
         parameters += stack.layers * model.width * (4 * attention + 2 * model.stack_feed_forward(name))
     if (needed := 12 * parameters) > physical_memory():
         raise TolkaError(

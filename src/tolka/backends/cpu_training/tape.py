@@ -18,7 +18,7 @@ from tolka.model.transformer import Transformer
 def unsupported(config: ModelConfig) -> str | None:
     """What the training kernels lack for this model."""
     heads = [config.stack_heads(stack) for stack in ("encoder", "decoder")]
-    head_widths = [config.head_width or config.width // each for each in heads]
+    head_widths = [config.stack_head_width(stack) for stack in ("encoder", "decoder")]
     widths = [config.width, *map(config.stack_feed_forward, ("encoder", "decoder")), *np.multiply(heads, head_widths)]
     needs = {
         "model.positions=sinusoidal": config.positions == "sinusoidal",

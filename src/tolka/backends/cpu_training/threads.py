@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 
-_HELPERS = ThreadPoolExecutor(1024, thread_name_prefix="tolka-training")  # Started only as they are needed.
+from tolka.hardware import MAX_THREADS
+
+_HELPERS = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="tolka-training")  # Started only as they are needed.
 
 
 def share(job: Callable[[int], None], tasks: int) -> None:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from tolka.backends.torch.batch import PackedBatch
-from tolka.backends.torch.dropout import Dropout
 from tolka.backends.torch.operations import TorchOperations
 from tolka.backends.torch.unpadded import UnpaddedOperations
 from tolka.model.parts import Floats, Parameter, Weights
@@ -20,8 +19,6 @@ class TransformerModule(nn.Module):
         super().__init__()
         given = set(weights or ())
         self.model = model
-        self.dropout = Dropout()
-        self.attention_dropout = 0.0
         for parameter in model.parameters():
             *path, name = parameter.name.split(".")
             owner: nn.Module = self
@@ -37,7 +34,7 @@ class TransformerModule(nn.Module):
     def operations(self) -> TorchOperations:
         weights = dict(self.named_parameters())
         if self.training:
-            return UnpaddedOperations(weights, self.dropout, self.attention_dropout)
+            return UnpaddedOperations(weights)
         return TorchOperations(weights)
 
     def forward(self, source: PackedBatch, target: PackedBatch) -> Tensor:
