@@ -32,3 +32,12 @@ def test_termination_leaves_no_partial_file(toy_model, tmp_path):
         process.terminate()
         assert process.wait() == 130
     assert not any(tmp_path.iterdir())
+
+
+def test_termination_inside_generated_code_gives_the_same_status(tmp_path):
+    (tmp_path / "terminated.py").write_text(
+        "import signal, sys, tolka.cli\n"
+        "tolka.cli.info.run = lambda _: exec('signal.raise_signal(signal.SIGTERM)')\n"
+        "sys.exit(tolka.cli.main(['info', 'model']))\n"
+    )
+    assert subprocess.run([sys.executable, "-m", "terminated"], cwd=tmp_path).returncode == 130

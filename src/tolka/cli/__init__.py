@@ -18,6 +18,14 @@ from tolka.errors import TolkaError
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # The statuses that shells give to SIGINT and SIGPIPE.
 
 
+class _Terminated(KeyboardInterrupt):
+    """After KeyboardInterrupt itself has left an `exec`, as in many imports, Python ends by SIGINT, caught or not."""
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise _Terminated
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"tolka: error: {message} (see {self.prog} --help)\n")
@@ -46,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler.setFormatter(_Formatter())
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that half-written files are removed.
+    previous = signal.signal(signal.SIGTERM, _terminate)  # So that half-written files are removed.
     try:
         arguments.run(arguments)
     except BrokenPipeError:
