@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 
+from tolka.backends.cpu.cross_attention import CrossAttentionReader
 from tolka.backends.cpu.decoder import CpuDecoder
 from tolka.backends.cpu.layout import MAX_TEAM, Precision
 from tolka.backends.cpu.program import Program
-from tolka.model.parts import Weights
+from tolka.backends.engine import Sentences
+from tolka.model.parts import Floats, Weights
 from tolka.model.transformer import Transformer
 from tolka.search.decoder import ModelDecoder
 
@@ -29,6 +32,7 @@ class CpuEngine:
         self, model: Transformer, weights: Weights, precision: str, threads: int, identity: str | None = None
     ) -> None:
         self._program, self._threads = Program(model, weights, PRECISIONS[precision], identity), threads
+        self._model = model
         self._idle: list[CpuDecoder] = []
         self._helpers = ThreadPoolExecutor(threads, thread_name_prefix="tolka-helper")
 
@@ -54,3 +58,10 @@ class CpuEngine:
 
     def decoder(self) -> CpuDecoder:
         return CpuDecoder(self._program)
+
+    def cross_attention(self, sources: Sentences, decoder_inputs: Sentences) -> Iterator[Floats]:
+        return self._reader.read(sources, decoder_inputs)
+
+    @cached_property
+    def _reader(self) -> CrossAttentionReader:
+        return CrossAttentionReader(self._model, self._program)

@@ -19,17 +19,17 @@ class Pass(NamedTuple):
 class Program:
     def __init__(self, model: Transformer, weights: Weights, precision: Precision, identity: str | None) -> None:
         self.precision, self.config = precision, model.config
-        packer = Packer(weights, precision)
+        self.packer = packer = Packer(weights, precision)
         recorder = Recorder(packer)
         memories = model.encode(recorder, None)
         encoded = len(recorder)
         recorder.choose_tokens(model.output, model.decode(recorder, None, memories))
         stepped = len(recorder)
         self.logits_buffer = recorder.linear(model.output, model.decode(recorder, None, memories)).buffer
-        self._packed = packer.finish(identity)  # The instructions point into this.
-        self.instructions = recorder.finish(self._packed.ctypes.data)
-        self.encode, self.step = self._pass(0, encoded), self._pass(encoded, stepped)
-        self.logits = self._pass(stepped, len(recorder))
+        self.packed = packer.finish(identity)  # The instructions point into this.
+        self.instructions = recorder.finish(self.packed.ctypes.data)
+        self.encode, self.step = self.part(0, encoded), self.part(encoded, stepped)
+        self.logits = self.part(stepped, len(recorder))
         self.source_width, self.target_width = recorder.cache_widths["source"], recorder.cache_widths["target"]
         step = self.instructions[encoded:stepped]
         self.step_products = int((step["depth"] * step["panels"]).sum()) * 4 * PANEL  # For one row, roughly.
@@ -41,6 +41,6 @@ class Program:
         stride, keys = int(self.instructions["head_stride"].max()), round_up(self.config.max_length)
         return round_up(TILE_ROWS * PANEL + max(heads, 2 * TILE_ROWS) * (1 + stride + keys), 64)
 
-    def _pass(self, first: int, last: int) -> Pass:
+    def part(self, first: int, last: int) -> Pass:
         instructions = self.instructions[first:last]
         return Pass(first, last, int((instructions["y"] + instructions["y_stride"]).max()))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tolka.backends.engine import Sentences
 from tolka.backends.ledger import CellPool, Ledger, grown, pack
 from tolka.backends.torch.batch import Grid, PackedBatch
 from tolka.backends.torch.operations import KeysValues, TorchOperations
@@ -33,6 +34,27 @@ class TorchEngine:
 
     def decoder(self) -> "TorchDecoder":
         return TorchDecoder(self._model, self._weights)
+
+    def cross_attention(self, sources: Sentences, decoder_inputs: Sentences) -> Iterator[Floats]:
+        for pair in zip(sources, decoder_inputs, strict=True):
+            source, target = (PackedBatch.build(np.array(tokens), np.array([0, len(tokens)])) for tokens in pair)
+            ops = _WatchingOperations(self._weights)
+            self._model.decode(ops, target, self._model.encode(ops, source))
+            yield torch.stack(ops.cross_attention).numpy()
+
+
+class _WatchingOperations(TorchOperations):
+    """Notes the cross-attention weights of a batch of one sentence."""
+
+    def __init__(self, weights: Mapping[str, Tensor]) -> None:
+        super().__init__(weights)
+        self.cross_attention: list[Tensor] = []
+
+    def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Tensor:
+        if site.kind == "cross":
+            query, key = (x[:, : site.width].unflatten(1, (site.heads, -1)) for x in (queries, memory.rows))
+            self.cross_attention.append((site.scale * torch.einsum("thw,shw->hts", query, key)).softmax(2))
+        return super().attend(site, queries, batch, memory)
 
 
 class TorchDecoder:
