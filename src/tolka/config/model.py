@@ -1,5 +1,6 @@
 """The shape and parts of a Transformer. The defaults are the 2017 paper's base model."""
 
+from operator import attrgetter
 from typing import Annotated, Literal
 
 import msgspec
@@ -7,12 +8,33 @@ import msgspec
 from tolka.config.base import Config, Count, Index, Positive
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "swish"]
+Stack = Literal["encoder", "decoder"]
+STACKS: tuple[Stack, ...] = ("encoder", "decoder")
+Length = Annotated[int, msgspec.Meta(ge=1, le=16384)]
+
+# For each setting that can depart from them, the values of the models that other tools share: 2017, BART and T5.
+_COMMON: dict[str, tuple[object, ...]] = {
+    "positions": ("sinusoidal", "learned", "t5"),
+    "norm": ("layer", "rms"),
+    "residual": ("post", "pre"),
+    **dict.fromkeys(("encoder.attention", "decoder.attention", "cross_attention"), ("dot",)),
+    **{f"{stack}.{name}": (None,) for stack in STACKS for name in ("local_window", "segment", "groups")},
+    **dict.fromkeys(("key_value_heads", "embedding_width"), (None,)),
+    "reversible": (False,),
+}
 
 
 class StackConfig(Config, frozen=True):
     layers: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 6
     heads: Count | None = None  # These two default to the model's.
     feed_forward: Count | None = None
+    groups: Count | None = None  # Of consecutive layers that share their weights.
+    attention: str = "dot"  # A name in `model.attention.KINDS`.
+    window: Length = 32
+    global_tokens: Annotated[int, msgspec.Meta(ge=0, le=256)] = 1
+    local_window: Length | None = None
+    segment: Length | None = None
+    memory: Index | None = None  # Defaults to one segment.
 
 
 class ModelConfig(Config, frozen=True):
@@ -22,41 +44,74 @@ class ModelConfig(Config, frozen=True):
     feed_forward: Count = 2048
     heads: Count = 8
     head_width: Count | None = None
+    key_value_heads: Count | None = None
+    embedding_width: Count | None = None
     encoder: StackConfig = StackConfig()
     decoder: StackConfig = StackConfig()
-    positions: Literal["sinusoidal", "learned", "t5"] = "sinusoidal"
+    cross_attention: str = "dot"
+    lsh_chunk: Length = 64
+    lsh_rounds: Annotated[int, msgspec.Meta(ge=1, le=16)] = 2
+    lsh_buckets: Annotated[int, msgspec.Meta(ge=2, le=1024, multiple_of=2)] = 32
+    positions: str = "sinusoidal"  # A name in `model.positions.SCHEMES`.
     sinusoid_layout: Literal["interleaved", "halves", "m2m100"] = "interleaved"
     position_offset: Index = 0
     relative_buckets: Annotated[int, msgspec.Meta(ge=4, le=4096)] = 32
     relative_distance: Count = 128
     max_length: Annotated[int, msgspec.Meta(ge=16, le=16384)] = 512
-    norm: Literal["layer", "rms"] = "layer"
+    norm: Literal["layer", "rms", "batch"] = "layer"
     norm_epsilon: Positive = 1e-5
     embedding_norm: bool = False
-    residual: Literal["post", "pre"] = "post"
+    residual: Literal["post", "pre", "deepnorm"] = "post"
+    reversible: bool = False
     activation: Activation = "relu"
     gated: bool = False
+    feed_forward_chunk: Count | None = None
     bias: bool = True
     output_bias: bool = False
     tie_embeddings: bool = True
     scale_embeddings: bool = True
     scale_attention: bool = True
     scale_output: bool = False
+    init_scale: Positive = 1.0
+
+    @property
+    def table_width(self) -> int:
+        return self.embedding_width or self.width
+
+    def stack(self, name: str) -> StackConfig:
+        return self.encoder if name == "encoder" else self.decoder
 
     def stack_heads(self, stack: str) -> int:
-        return (self.encoder if stack == "encoder" else self.decoder).heads or self.heads
+        return self.stack(stack).heads or self.heads
 
     def stack_head_width(self, stack: str) -> int:
         return self.head_width or self.width // self.stack_heads(stack)
 
     def stack_feed_forward(self, stack: str) -> int:
-        return (self.encoder if stack == "encoder" else self.decoder).feed_forward or self.feed_forward
+        return self.stack(stack).feed_forward or self.feed_forward
+
+    def variants(self) -> dict[str, object]:
+        """The settings in which this model departs from the common ones, by dotted name."""
+        return {name: value for name, common in _COMMON.items() if (value := attrgetter(name)(self)) not in common}
 
     def __post_init__(self) -> None:
-        for heads in map(self.stack_heads, ("encoder", "decoder")):
+        for heads in map(self.stack_heads, STACKS):
             if self.head_width is None and self.width % heads:
                 raise ValueError(f"model.width ({self.width}) must be a multiple of model.heads ({heads})")
-        if self.positions == "sinusoidal" and (self.width % 2 or self.width < 4):
-            raise ValueError(f"model.positions=sinusoidal needs an even model.width of 4 or more, not {self.width}")
+            if heads % (self.key_value_heads or 1):
+                raise ValueError(
+                    f"model.heads ({heads}) must be a multiple of model.key_value_heads ({self.key_value_heads})"
+                )
+        for name in STACKS:
+            if (groups := self.stack(name).groups or 1) > (layers := self.stack(name).layers):
+                raise ValueError(f"model.{name}.groups ({groups}) cannot be more than model.{name}.layers ({layers})")
+        sized = "embedding_width" if self.embedding_width and self.positions == "sinusoidal" else "width"
+        if self.positions in ("sinusoidal", "xl") and ((size := getattr(self, sized)) % 2 or size < 4):
+            raise ValueError(f"model.positions={self.positions} needs an even model.{sized} of 4 or more, not {size}")
+        if self.reversible and self.residual != "pre":
+            raise ValueError(
+                f"model.reversible=true cannot be combined with model.residual={self.residual}: "
+                "a norm after the sum cannot be undone"
+            )
         if self.positions == "t5" and self.relative_distance <= self.relative_buckets // 2:
             raise ValueError("model.relative_distance must be more than half of model.relative_buckets")

@@ -16,6 +16,7 @@ from tolka.config.training import Settings
 from tolka.errors import TolkaError, require_choice
 
 Group = TypeVar("Group", bound=Config)
+_GATED = {"swiglu": "swish", "geglu": "gelu", "reglu": "relu"}  # Shazeer's names for gated feed-forward layers.
 
 
 def read_overrides(config_file: Path | None, overrides: Mapping[str, object]) -> dict[str, object]:
@@ -24,7 +25,10 @@ def read_overrides(config_file: Path | None, overrides: Mapping[str, object]) ->
         from_file = tomllib.loads(config_file.read_text("utf-8-sig")) if config_file else {}
     except ValueError as error:
         raise TolkaError(f"{config_file} is not valid TOML in UTF-8: {error}") from error
-    return dict(flatten(from_file)) | dict(flatten(overrides))
+    named = dict(flatten(from_file)) | dict(flatten(overrides))
+    if activation := _GATED.get(str(named.get("model.activation"))):
+        named |= {"model.activation": activation, "model.gated": True}
+    return named
 
 
 def resolve_settings(preset: str, overrides: Mapping[str, object]) -> Settings:

@@ -1,12 +1,17 @@
 """The encoder-decoder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import TypeAlias
 
 from tolka.config.model import ModelConfig
 from tolka.model.layers import CrossAttention, FeedForward, SelfAttention
 from tolka.model.operations import Batch, Memory, Operations, Tensor
 from tolka.model.parts import Embedding, Linear, Norm, Parameter, parameters_of
+
+Layer: TypeAlias = Sequence[Callable[[Tensor, Tensor], Tensor]]  # Its sublayers, as functions of x and skip.
 
 
 @dataclass(frozen=True)
@@ -14,45 +19,69 @@ class Transformer:
     config: ModelConfig
     source_embedding: Embedding
     source_norm: Norm | None
+    source_projection: Linear | None  # The three projections lead from and to ALBERT's narrow tables.
     encoder_layers: tuple[tuple[SelfAttention, FeedForward], ...]
     encoder_norm: Norm | None
     target_embedding: Embedding
     target_norm: Norm | None
+    target_projection: Linear | None
     decoder_layers: tuple[tuple[SelfAttention, CrossAttention, FeedForward], ...]
     decoder_norm: Norm | None
+    output_projection: Linear | None
     output: Linear
 
-    def encode(self, ops: Operations[Tensor, Batch, Memory], source: Batch) -> list[Memory]:
+    def encode(self, ops: Operations[Tensor, Batch, Memory], source: Batch) -> Sequence[Memory]:
         """The source's keys and values for each decoder layer."""
-        x = _normed(ops, self.source_norm, ops.embed(self.source_embedding, source))
-        for depth in range(len(self.encoder_layers)):
-            x = self.encoder_layer(ops, depth, x, source)
-        x = _normed(ops, self.encoder_norm, x)
-        return [cross_attention.remember(ops, x, source) for _, cross_attention, _ in self.decoder_layers]
+        x = _finish(ops, ops.embed(self.source_embedding, source), self.source_norm, self.source_projection)
+        layers = [
+            (partial(self_attention, ops, batch=source), partial(feed_forward, ops))
+            for self_attention, feed_forward in self.encoder_layers
+        ]
+        return self.memories(ops, _finish(ops, self.run_stack(ops, layers, x), self.encoder_norm), source)
+
+    def memories(self, ops: Operations[Tensor, Batch, Memory], encoded: Tensor, source: Batch) -> Sequence[Memory]:
+        return [cross_attention.remember(ops, encoded, source) for _, cross_attention, _ in self.decoder_layers]
 
     def decode(self, ops: Operations[Tensor, Batch, Memory], target: Batch, memories: Sequence[Memory]) -> Tensor:
         """The input of the `output` layer, which back ends fuse with the loss or with the choice of tokens."""
-        x = _normed(ops, self.target_norm, ops.embed(self.target_embedding, target))
-        for depth in range(len(self.decoder_layers)):
-            x = self.decoder_layer(ops, depth, x, target, memories[depth])
-        return _normed(ops, self.decoder_norm, x)
 
-    def encoder_layer(self, ops: Operations[Tensor, Batch, Memory], depth: int, x: Tensor, source: Batch) -> Tensor:
-        self_attention, feed_forward = self.encoder_layers[depth]
-        x = self_attention(ops, x, source)
-        return feed_forward(ops, x)
+        def read_source(depth: int, x: Tensor, skip: Tensor) -> Tensor:
+            return self.decoder_layers[depth][1](ops, x, skip, target, memories[depth])
 
-    def decoder_layer(
-        self, ops: Operations[Tensor, Batch, Memory], depth: int, x: Tensor, target: Batch, memory: Memory
-    ) -> Tensor:
-        self_attention, cross_attention, feed_forward = self.decoder_layers[depth]
-        x = self_attention(ops, x, target)
-        x = cross_attention(ops, x, target, memory)
-        return feed_forward(ops, x)
+        x = _finish(ops, ops.embed(self.target_embedding, target), self.target_norm, self.target_projection)
+        layers = [
+            (partial(self_attention, ops, batch=target), partial(read_source, depth), partial(feed_forward, ops))
+            for depth, (self_attention, _, feed_forward) in enumerate(self.decoder_layers)
+        ]
+        return _finish(ops, self.run_stack(ops, layers, x), self.decoder_norm, self.output_projection)
+
+    def run_stack(self, ops: Operations[Tensor, Batch, Memory], layers: Sequence[Layer[Tensor]], x: Tensor) -> Tensor:
+        if not self.config.reversible:
+            return in_turn(list(chain(*layers)), x)
+        # Reformer's two streams: each sublayer reads the newer and adds to the older, so a subtraction undoes it.
+        older, newer = self.run_reversibly(ops, list(chain(*layers)), x)
+        return ops.combine(older, 1.0, newer)
+
+    def run_reversibly(
+        self, ops: Operations[Tensor, Batch, Memory], sublayers: Layer[Tensor], x: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        older = newer = x
+        for sublayer in sublayers:
+            older, newer = newer, sublayer(newer, older)
+        return older, newer
 
     def parameters(self) -> list[Parameter]:
         return list(dict.fromkeys(parameters_of(self)))
 
 
-def _normed(ops: Operations[Tensor, Batch, Memory], norm: Norm | None, x: Tensor) -> Tensor:
-    return ops.norm(norm, x) if norm else x
+def in_turn(sublayers: Layer[Tensor], x: Tensor) -> Tensor:
+    for sublayer in sublayers:
+        x = sublayer(x, x)
+    return x
+
+
+def _finish(
+    ops: Operations[Tensor, Batch, Memory], x: Tensor, norm: Norm | None, projection: Linear | None = None
+) -> Tensor:
+    x = ops.norm(norm, x) if norm else x
+    return ops.linear(projection, x) if projection else x

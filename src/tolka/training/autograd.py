@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from tolka.backends.torch.batch import PackedBatch
-from tolka.backends.torch.checkpointing import checkpointed
+from tolka.backends.torch.batch_norm import BatchMoments
 from tolka.backends.torch.compression import compressed_activations
 from tolka.backends.torch.dropout import Dropout
+from tolka.backends.torch.module import full_pass
 from tolka.backends.torch.training import TrainingOperations
 from tolka.backends.torch.unpadded import UnpaddedOperations
 from tolka.config.training import TrainConfig
 from tolka.data.pairs import TokenPairs
-from tolka.model.transformer import Transformer
 from tolka.training.faults import Watcher
 from tolka.training.loss import OutputGradients, output_loss
 from tolka.training.trainable import Trainable
@@ -34,8 +34,10 @@ class Autograd:
         wide = (self._model.source_embedding.table, self._model.target_embedding.table, self._model.output.weight)
         names = {parameter.name for parameter in (*wide, self._model.output.bias) if parameter}
         self._by_token = {each.name: value for each, value in trainable.trained.items() if each.name in names}
+        self._moments: list[BatchMoments] = []  # Of this update's passes.
 
     def clear(self) -> None:
+        self._moments.clear()
         for parameter, value in self._trainable.trained.items():
             if parameter.name not in self._by_token:
                 value.grad = None
@@ -43,12 +45,12 @@ class Autograd:
                 value.grad = torch.zeros_like(value) if value.grad is None else value.grad.zero_()
 
     def accumulate(self, part: TokenPairs, dropout: float, weight: float, seed: int, consistency: float = 0.0) -> float:
-        model = checkpointed(self._model) if self._config.gradient_checkpointing else self._model
         copies, rows = 2 if consistency else 1, len(part.target.tokens)
         part = part.twice() if consistency else part
         targets = torch.from_numpy(part.target.tokens.astype(np.int64))
+        self._moments.append(moments := _moments_for(part))
         with _seeded(seed), compressed_activations() if self._config.compress_activations else nullcontext():
-            hidden = self._hidden(model, self._operations(dropout), part)
+            hidden = self._hidden(self._operations(dropout, moments), part)
         if consistency:  # The loss wants the two runs of a token side by side.
             order = torch.arange(2 * rows).view(2, rows).T.flatten()
             hidden, targets = hidden[order], targets[order]
@@ -65,36 +67,41 @@ class Autograd:
             hidden.backward(gradients.hidden)
         return loss / copies
 
+    def update_statistics(self) -> None:
+        """Batch norm's, once the update has proved sound."""
+        for moments in self._moments:
+            moments.update(self._trainable.weights)
+
     @torch.no_grad()
     def plain_loss(self, part: TokenPairs, weights: Mapping[str, Tensor]) -> float:
         """Summed, without dropout or smoothing."""
-        hidden = self._hidden(self._model, UnpaddedOperations(weights), part)
+        hidden = self._hidden(UnpaddedOperations(weights), part)
         return self._loss(hidden, weights, torch.from_numpy(part.target.tokens.astype(np.int64)), 0.0)
 
     @torch.no_grad()
     def first_fault(self, part: TokenPairs, dropout: float, seed: int) -> str | None:
         """Repeats a forward pass, and names the first layer whose result is not finite."""
-        watcher = Watcher(self._operations(dropout))
+        watcher = Watcher(self._operations(dropout, _moments_for(part)))
         with _seeded(seed):
-            self._hidden(self._model, watcher, part)
+            self._hidden(watcher, part)
         return watcher.fault
 
     def _totals(self) -> dict[str, Tensor]:
         return {name: value.grad for name, value in self._by_token.items() if value.grad is not None}
 
-    def _operations(self, dropout: float) -> TrainingOperations:
-        self._dropout.rate = dropout
+    def _operations(self, dropout: float, moments: BatchMoments) -> TrainingOperations:
+        self._dropout.rate, attention_dropout = dropout, self._config.attention_dropout
         weights, branches = self._trainable.weights, self._trainable.branches
-        return TrainingOperations(weights, self._dropout, self._config.attention_dropout, branches, self._totals())
+        return TrainingOperations(weights, self._dropout, attention_dropout, moments, branches, self._totals())
 
-    def _hidden(self, model: Transformer, ops: Any, pairs: TokenPairs) -> Tensor:
+    def _hidden(self, ops: Any, pairs: TokenPairs) -> Tensor:
         inputs = pairs.target.after(self._start_token)
         source = PackedBatch.build(pairs.source.tokens, pairs.source.offsets, row_multiple=_ROW_MULTIPLE)
         target = PackedBatch.build(inputs, pairs.target.offsets, row_multiple=_ROW_MULTIPLE)
         # The cache would hold the casts of all weights, even under checkpointing, and each is used only once.
         with torch.autocast("cpu", self._dtype, enabled=self._dtype != torch.float32, cache_enabled=False):
-            hidden: Tensor = model.decode(ops, target, model.encode(ops, source))
-        return hidden * model.output.scale
+            hidden = full_pass(self._model, ops, source, target, self._config.gradient_checkpointing)
+        return hidden.float() * self._model.output.scale
 
     def _loss(
         self,
@@ -107,6 +114,10 @@ class Autograd:
         output = self._model.output
         bias = weights[output.bias.name] if output.bias else None
         return output_loss(hidden, weights[output.weight.name], bias, targets, smoothing, self._dtype, gradients)
+
+
+def _moments_for(pairs: TokenPairs) -> BatchMoments:
+    return BatchMoments(len(pairs.source.tokens), len(pairs.target.tokens))
 
 
 @contextmanager

@@ -32,7 +32,8 @@ class Watcher:
         def watched(part: object, *arguments: Any, **options: Any) -> Any:
             result = getattr(self._operations, operation)(part, *arguments, **options)
             if self.fault is None and isinstance(result, Tensor) and not result.isfinite().all():
-                self.fault = part.name if isinstance(part, Site) else _layer_of(next(parameters_of(part)).name)
+                parameter = next(parameters_of(part), None)  # Where there is none, the next operation is blamed.
+                self.fault = part.name if isinstance(part, Site) else parameter and _layer_of(parameter.name)
             return result
 
         return watched

@@ -143,6 +143,7 @@ class Learner:
     def _apply(self, rate: float, norm: Tensor) -> None:
         if self._config.clip_norm is not None and norm > self._config.clip_norm:
             torch.nn.utils.clip_grads_with_norm_(self._trained, self._config.clip_norm, norm)
+        self._autograd.update_statistics()
         try:
             self._optimizers.step(rate)
         except (MemoryError, RuntimeError) as error:

@@ -16,6 +16,7 @@ from tolka.config.training import Settings
 from tolka.data.directions import Codes
 from tolka.errors import TolkaError, require_count
 from tolka.files import PathLike
+from tolka.model.combinations import check_combination
 from tolka.text.languages import check_language_code
 
 Files: TypeAlias = PathLike | Sequence[PathLike]
@@ -71,7 +72,9 @@ class Request:
     @cached_property
     def stated(self) -> Settings:
         """The user's settings, checked. The others are not yet those that the corpus calls for."""
-        return resolve_settings(self.preset or "tiny", self.overrides)
+        settings = resolve_settings(self.preset or "tiny", self.overrides)
+        check_combination(settings.model)
+        return settings
 
     @property
     def directions(self) -> list[Codes]:

@@ -20,13 +20,14 @@ class Trainable:
     def __init__(self, model: StoredModel, config: FinetuneConfig, first_new_rows: Mapping[str, int]) -> None:
         self.transformer = model.transformer
         frozen, given = select(self.transformer, config.freeze), set(model.weights)
-        self.weights: dict[str, Tensor] = dict(TransformerModule(self.transformer, model.weights).named_parameters())
+        self.weights = TransformerModule(self.transformer, model.weights).tensors()
         self.branches: dict[str, Branch] = {}  # By the name of the matrix.
         self.trained: dict[Parameter, Tensor] = {}  # What the optimisers change.
+        measured = {parameter.name for parameter in self.transformer.parameters() if not parameter.learned}
         for parameter in self.transformer.parameters():
             name, value = parameter.name, self.weights[parameter.name]
             # A tensor that starts at random has nothing for LoRA to adapt, so it learns in full.
-            value.requires_grad_(name not in frozen and not (config.lora_rank and name in given))
+            value.requires_grad_(parameter.learned and name not in frozen and not (config.lora_rank and name in given))
             if value.requires_grad:
                 self.trained[parameter] = value
             elif config.lora_rank and parameter.role == "matrix" and name not in frozen:
@@ -39,7 +40,7 @@ class Trainable:
         if config.lora_rank and not self.branches:
             raise TolkaError("finetune.lora_rank needs a layer that is carried over from --init and is not frozen")
         # What `model` cannot give again.
-        self.own = {name: value for name, value in self.weights.items() if name not in given}
+        self.own = {name: value for name, value in self.weights.items() if name not in given or name in measured}
         self.own |= {parameter.name: value for parameter, value in self.trained.items()}
 
     @torch.no_grad()

@@ -19,12 +19,18 @@ def unsupported(config: ModelConfig) -> str | None:
     """What the training kernels lack for this model."""
     heads = [config.stack_heads(stack) for stack in ("encoder", "decoder")]
     head_widths = [config.stack_head_width(stack) for stack in ("encoder", "decoder")]
-    widths = [config.width, *map(config.stack_feed_forward, ("encoder", "decoder")), *np.multiply(heads, head_widths)]
+    units = map(config.stack_feed_forward, ("encoder", "decoder"))
+    widths = [config.width, config.table_width, *units, *np.multiply(heads, head_widths)]
     needs = {
         "model.positions=sinusoidal": config.positions == "sinusoidal",
         "model.activation=relu": config.activation == "relu",
         "model.gated=false": not config.gated,
         "model.output_bias=false": not config.output_bias,
+        "no model.feed_forward_chunk": not config.feed_forward_chunk,
+        **{
+            f"a model without model.{name}={value}": name.endswith((".groups", "embedding_width"))
+            for name, value in config.variants().items()
+        },
         f"widths that are multiples of {PANEL}": all(width % PANEL == 0 for width in widths),
         f"heads whose width is a multiple of {LANES}": all(width % LANES == 0 for width in head_widths),
     }
@@ -124,7 +130,7 @@ class Tape:
     def split(self, x: View, features: int) -> tuple[View, View]:
         return x, replace(x, column=features)
 
-    def remember(self, site: Site, keys_values: View, batch: int) -> View:
+    def remember(self, site: Site, keys_values: View, batch: int, detached: None = None) -> View:
         return keys_values
 
     def attend(self, site: Site, queries: View, batch: int, memory: View) -> View:

@@ -28,6 +28,7 @@ class PackedBatch:
     grid: Grid
     grid_positions: Tensor  # [sentences, longest], or one row for all if they start at 0.
     places: Tensor  # [rows]: where each row stands in the flattened grid.
+    whole: bool  # Each sentence is complete, from position 0.
 
     @classmethod
     def build(
@@ -48,7 +49,12 @@ class PackedBatch:
             grid=Grid(torch.from_numpy(rows), torch.from_numpy(real)),
             grid_positions=torch.from_numpy(columns[None] if positions is None else positions[rows]),
             places=filled(places),
+            whole=positions is None,
         )
+
+    @property
+    def real_rows(self) -> int:
+        return int(self.grid.real.sum())
 
     def unpad(self, x: Tensor) -> Tensor:
         return x.flatten(0, 1).index_select(0, self.places)

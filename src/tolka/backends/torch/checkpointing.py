@@ -1,20 +1,17 @@
 """Gradient checkpointing: each layer keeps only its input, and runs again in the backward pass."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch.utils.checkpoint import checkpoint
 
-from tolka.model.transformer import Transformer
+from tolka.model.transformer import Layer, Transformer, in_turn
 
 
-def checkpointed(model: Transformer) -> Transformer:
+class Checkpointed(Transformer):
     """`checkpoint` rewinds PyTorch's generator, which is all that dropout depends on, so the masks repeat."""
-    return _Checkpointed(**vars(model))
 
-
-class _Checkpointed(Transformer):
-    def encoder_layer(self, *arguments: Any) -> Any:
-        return checkpoint(super().encoder_layer, *arguments, use_reentrant=False)
-
-    def decoder_layer(self, *arguments: Any) -> Any:
-        return checkpoint(super().decoder_layer, *arguments, use_reentrant=False)
+    def run_stack(self, ops: Any, layers: Sequence[Layer[Any]], x: Any) -> Any:
+        for layer in layers:
+            x = checkpoint(in_turn, layer, x, use_reentrant=False)
+        return x

@@ -1,7 +1,10 @@
 """Stepwise decoding with cached keys and values, in PyTorch."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +12,8 @@ from torch import Tensor
 
 from tolka.backends.engine import Sentences
 from tolka.backends.ledger import CellPool, Ledger, grown, pack
+from tolka.backends.torch.attention.heads import Heads
+from tolka.backends.torch.attention.linear import RunningSum, linear_attention
 from tolka.backends.torch.batch import Grid, PackedBatch
 from tolka.backends.torch.operations import KeysValues, TorchOperations
 from tolka.model.parts import Floats, Integers, Site, Weights
@@ -69,7 +74,7 @@ class TorchDecoder:
         self._model.encode(self._ops, PackedBatch.build(rows.tokens, rows.offsets))
 
     def logits(self, rows: Rows, parents: Integers) -> Floats:
-        self._ops.rows, self._ops.cells = rows, self._ledger.step(rows, parents)
+        self._ops.rows, self._ops.parents, self._ops.cells = rows, parents, self._ledger.step(rows, parents)
         memories = [self._ops.recall(cross_attention.site) for _, cross_attention, _ in self._model.decoder_layers]
         batch = PackedBatch.build(rows.tokens, rows.offsets, rows.positions)
         logits: Floats = self._ops.linear(self._model.output, self._model.decode(self._ops, batch, memories)).numpy()
@@ -105,16 +110,22 @@ class _CachingOperations(TorchOperations):
     """Keeps the decoder's keys and values in the ledger's cells."""
 
     rows: Rows  # Of the pass in progress,
+    parents: Integers  # the row that each continues,
     cells: Integers  # and the cell of each.
 
     def __init__(self, weights: Mapping[str, Tensor], ledger: Ledger, sources: _SourceCells) -> None:
         super().__init__(weights)
         self._ledger, self._sources = ledger, sources
-        self._caches: dict[str, Tensor] = {}  # By site: [cells, 2 * heads * head_width].
+        self._caches: dict[str, Tensor] = {}  # By site: [cells, 2 * key_value_heads * head_width].
+        self._sums: defaultdict[str, list[RunningSum]] = defaultdict(lambda: [RunningSum(), RunningSum()])
 
-    def remember(self, site: Site, keys_values: Tensor, batch: PackedBatch) -> KeysValues:
+    def remember(
+        self, site: Site, keys_values: Tensor, batch: PackedBatch, detached: Tensor | None = None
+    ) -> KeysValues:
         if site.kind == "encoder":
             return super().remember(site, keys_values, batch)
+        if _has_running_sum(site):
+            return super().remember(site, keys_values, self._one_by_one())
         capacity = (self._ledger if site.kind == "causal" else self._sources).pool.capacity
         cache = self._caches.get(site.name, keys_values[:0])
         if len(cache) < capacity:
@@ -134,6 +145,19 @@ class _CachingOperations(TorchOperations):
         return KeysValues(self._caches[site.name], Grid(torch.from_numpy(cells * real), torch.from_numpy(real)))
 
     def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Tensor:
-        if site.kind == "causal":  # Beams share a source, but each has a prefix of its own.
-            batch = PackedBatch.build(self.rows.tokens, np.arange(len(queries) + 1), self.rows.positions)
-        return super().attend(site, queries, batch, memory)
+        return super().attend(site, queries, self._one_by_one() if site.kind == "causal" else batch, memory)
+
+    def _one_by_one(self) -> PackedBatch:
+        """Beams share a source, but each has a prefix of its own."""
+        return PackedBatch.build(self.rows.tokens, np.arange(len(self.rows.tokens) + 1), self.rows.positions)
+
+    def _mix(self, heads: Heads) -> Tensor:
+        if not _has_running_sum(heads.site):
+            return super()._mix(heads)
+        lineage = torch.from_numpy(self.parents), torch.from_numpy(self.rows.positions > 0)
+        numerator, denominator = (partial(each.step, *lineage) for each in self._sums[heads.site.name])
+        return linear_attention(replace(heads, key_positions=heads.query_positions), (numerator, denominator))
+
+
+def _has_running_sum(site: Site) -> bool:
+    return site.kind == "causal" and site.method == "linear"

@@ -7,8 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
+from tolka.backends.torch.attention import METHODS
+from tolka.backends.torch.attention.heads import Heads, keys_and_values
 from tolka.backends.torch.batch import Grid, PackedBatch
+from tolka.backends.torch.batch_norm import BatchMoments, running_moments
 from tolka.backends.torch.dropout import Dropout
 from tolka.config.model import Activation
 from tolka.model.parts import Embedding, LearnedPositions, Linear, Norm, Parameter, Site
@@ -22,17 +26,23 @@ _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
 
 
 class KeysValues(NamedTuple):
-    rows: Tensor  # [rows, 2 * heads * head_width]
+    rows: Tensor  # [rows, 2 * key_value_heads * head_width]; under LSH, the values alone.
     grid: Grid  # Which of them each sentence attends to.
+    detached: Tensor | None = None
 
 
 class TorchOperations:
     """Under autocast the matrix products take its precision; the residual stream, norms and softmax stay float32."""
 
     def __init__(
-        self, weights: Mapping[str, Tensor], dropout: Dropout | None = None, attention_dropout: float = 0.0
+        self,
+        weights: Mapping[str, Tensor],
+        dropout: Dropout | None = None,
+        attention_dropout: float = 0.0,
+        moments: BatchMoments | None = None,
     ) -> None:
-        self._weights = weights
+        """Without `moments`, batch norm uses its running statistics."""
+        self._weights, self._moments = weights, moments
         self._dropout = dropout or Dropout()
         self._attention_dropout = attention_dropout
 
@@ -57,10 +67,18 @@ class TorchOperations:
             y = _ACTIVATIONS[activation](y)
         if gate is not None:
             y = y * gate
-        return y if residual is None else self._dropout.add_to(residual, y)
+        return y if residual is None else self._dropout.add_to(_wide(residual), y)
 
     def norm(self, layer: Norm, x: Tensor) -> Tensor:
-        gain = self._weights[layer.gain.name]
+        gain, x = self._weights[layer.gain.name], _wide(x)
+        if layer.statistics:
+            mean, variance = (
+                self._moments.of(layer.statistics, x, self._weights)
+                if self._moments
+                else running_moments(layer.statistics, self._weights)
+            )
+            y = (x - mean) * (gain * (variance + layer.epsilon).rsqrt())
+            return y + self._weights[layer.bias.name] if layer.bias else y
         if layer.centred:
             return functional.layer_norm(x, gain.shape, gain, self._optional(layer.bias), layer.epsilon)
         return functional.rms_norm(x, list(gain.shape), gain, layer.epsilon)
@@ -69,22 +87,56 @@ class TorchOperations:
         first, rest = x.split([features, x.shape[1] - features], dim=1)
         return first, rest
 
-    def remember(self, site: Site, keys_values: Tensor, batch: PackedBatch) -> KeysValues:
-        return KeysValues(keys_values, batch.grid)
+    def remember(
+        self, site: Site, keys_values: Tensor, batch: PackedBatch, detached: Tensor | None = None
+    ) -> KeysValues:
+        return KeysValues(keys_values, batch.grid, detached)
 
     def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Tensor:
-        heads = (site.heads, site.head_width)
-        # On a CPU the backward pass is over ten times slower in 16 bits than in float32.
-        dtype = torch.float32 if queries.is_cpu and queries.element_size() == 2 else queries.dtype
-        padded = batch.grid.pad(queries.to(dtype)).unflatten(2, heads).transpose(1, 2)
-        keys_values = memory.grid.pad(memory.rows.to(dtype)).unflatten(2, (2, *heads))
-        keys, values = (half.transpose(1, 2) for half in keys_values.unbind(2))
-        mask = self._mask(site, batch, memory.grid)
         with torch.autocast(queries.device.type, enabled=False):
-            mixed = functional.scaled_dot_product_attention(
-                padded, keys, values, mask, self._attention_dropout, scale=site.scale
-            )
+            mixed = self._mix(self.heads(site, queries, batch, memory))
         return batch.unpad(mixed.transpose(1, 2).flatten(2))
+
+    def combine(self, x: Tensor, scale: float, y: Tensor | None = None) -> Tensor:
+        return _wide(x) * scale if y is None else y.add(x, alpha=scale)
+
+    def detach(self, x: Tensor) -> Tensor | None:
+        return x.detach() if x.requires_grad else None
+
+    def in_chunks(self, rows: int, function: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> Tensor:
+        """Each chunk runs again in the backward pass, or that would keep the hidden units of all."""
+        parts = zip(x.split(rows), y.split(rows), strict=True)
+        return torch.cat([checkpoint(function, *part, use_reentrant=False) for part in parts])
+
+    def heads(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Heads:
+        # On a CPU the backward pass is over ten times slower in 16 bits than in float32.
+        dtype = _wide(queries[:0]).dtype if queries.is_cpu else queries.dtype
+        padded = batch.grid.pad(queries.to(dtype)).unflatten(2, (site.heads, site.head_width)).transpose(1, 2)
+
+        def split(rows: Tensor) -> tuple[Tensor, Tensor]:
+            *keys, values = keys_and_values(site, memory.grid.pad(rows.to(dtype))).transpose(1, 3).unbind(2)
+            return keys[0] if keys else padded, values
+
+        return Heads(
+            site,
+            self._weights,
+            self._project,
+            self._attention_dropout,
+            padded,
+            *split(memory.rows),
+            query_positions=batch.grid_positions[:, None],
+            key_positions=torch.arange(memory.grid.rows.shape[1], device=queries.device)[None, None],
+            real=memory.grid.real[:, None],
+            whole=batch.whole,
+            earlier=None if memory.detached is None else split(memory.detached),
+        )
+
+    def tensors(self) -> list[Tensor]:
+        """All that the operations read, beside their inputs."""
+        return list(self._weights.values())
+
+    def _mix(self, heads: Heads) -> Tensor:
+        return METHODS[heads.site.method](heads)
 
     def _look_up(self, table: Parameter, tokens: Tensor) -> Tensor:
         return self._weights[table.name].index_select(0, tokens)
@@ -92,20 +144,10 @@ class TorchOperations:
     def _project(self, layer: Linear, x: Tensor) -> Tensor:
         return functional.linear(x, self._weights[layer.weight.name], self._optional(layer.bias))
 
-    def _mask(self, site: Site, batch: PackedBatch, keys: Grid) -> Tensor:
-        """What each query may see, with the position bias if there is one. Every query sees at least key 0."""
-        visible = keys.real[:, None, None, :]
-        if site.kind != "causal" and site.bias is None:
-            return visible
-        key_positions = torch.arange(visible.shape[-1], device=visible.device)
-        ahead = key_positions - batch.grid_positions[:, :, None]  # [sentences or 1, queries, keys]
-        if site.kind == "causal":
-            visible = visible & (ahead <= 0)[:, None]
-        if site.bias is None:
-            return visible
-        buckets = torch.as_tensor(site.bias.buckets, device=ahead.device)[ahead + len(site.bias.buckets) // 2]
-        bias = functional.embedding(buckets, self._weights[site.bias.table.name])
-        return bias.permute(0, 3, 1, 2).contiguous().where(visible, -torch.inf)
-
     def _optional(self, parameter: Parameter | None) -> Tensor | None:
         return self._weights[parameter.name] if parameter else None
+
+
+def _wide(x: Tensor) -> Tensor:
+    """At least float32. The residual stream is narrower only straight after the embeddings' projection."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))

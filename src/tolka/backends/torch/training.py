@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tolka.backends.torch.batch_norm import BatchMoments
 from tolka.backends.torch.dropout import Dropout
 from tolka.backends.torch.unpadded import UnpaddedOperations
 from tolka.model.parts import Linear, Norm, Parameter
@@ -26,18 +27,22 @@ class TrainingOperations(UnpaddedOperations):
         weights: Mapping[str, Tensor],
         dropout: Dropout,
         attention_dropout: float,
+        moments: BatchMoments,
         branches: Mapping[str, Branch],
         table_gradients: Mapping[str, Tensor],
     ) -> None:
         """The backward pass adds to `table_gradients`. Each is for a whole table, or for its last rows."""
-        super().__init__(weights, dropout, attention_dropout)
+        super().__init__(weights, dropout, attention_dropout, moments)
         self._branches, self._table_gradients = branches, table_gradients
 
     def norm(self, layer: Norm, x: Tensor) -> Tensor:
         if layer.centred:
             return super().norm(layer, x)
-        normed: Tensor = _RmsNorm.apply(x, self._weights[layer.gain.name], layer.epsilon)
+        normed: Tensor = _RmsNorm.apply(x.float(), self._weights[layer.gain.name], layer.epsilon)
         return normed
+
+    def tensors(self) -> list[Tensor]:
+        return [*super().tensors(), *(factor for down, up, _ in self._branches.values() for factor in (down, up))]
 
     def _look_up(self, table: Parameter, tokens: Tensor) -> Tensor:
         """Autograd would build a gradient of the table's size for each look-up."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tolka.backends.cpu.simd.processor import LANES
 from tolka.backends.cpu_training.attention import PackedAttention
+from tolka.backends.torch.attention.heads import keys_and_values, table_of, turn
 from tolka.backends.torch.batch import Grid, PackedBatch
 from tolka.backends.torch.operations import KeysValues, TorchOperations
 from tolka.model.parts import Integers, Site
@@ -18,7 +19,8 @@ _LONGEST = 256  # Beyond this, PyTorch's blocked kernel is the quicker.
 class UnpaddedOperations(TorchOperations):
     def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Tensor:
         longest = max(batch.grid.rows.shape[1], memory.grid.rows.shape[1])
-        fits = site.head_width % LANES == 0 and longest <= _LONGEST
+        plain = site.method == "dot" and not (site.reach or site.relative_keys)
+        fits = plain and site.head_width % LANES == 0 and longest <= _LONGEST
         if not (fits and queries.is_cpu and queries.dtype != torch.float64):
             return super().attend(site, queries, batch, memory)
         seed = int(torch.randint(2**62, ())) if self._attention_dropout else 0
@@ -27,8 +29,14 @@ class UnpaddedOperations(TorchOperations):
         if site.bias is not None:
             ahead = np.arange(kernel.reach, -kernel.reach, -1)
             buckets = site.bias.buckets.take(ahead + len(site.bias.buckets) // 2, mode="clip")
-            bias = self._weights[site.bias.table.name].index_select(0, torch.from_numpy(buckets)).T.contiguous()
-        mixed: Tensor = _Attention.apply(queries, memory.rows, bias, kernel)
+            bias = table_of(site.bias.table, self._weights, queries).index_select(0, torch.from_numpy(buckets))
+            bias = bias.T.contiguous()
+        keys_values = keys_and_values(site, memory.rows)
+        if site.rotation:
+            by_head, positions = queries.unflatten(1, (site.heads, -1)), batch.positions[:, None]
+            queries, (keys, values) = turn(by_head, site.rotation, positions).flatten(1), keys_values.unbind(1)
+            keys_values = torch.stack([turn(keys, site.rotation, positions), values], dim=1)
+        mixed: Tensor = _Attention.apply(queries, keys_values.flatten(1), bias, kernel)
         return mixed
 
 

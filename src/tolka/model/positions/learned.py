@@ -6,5 +6,5 @@ from tolka.model.positions.hooks import PositionHooks
 
 
 def learned(config: ModelConfig, stack: str) -> PositionHooks:
-    table = Parameter(f"{stack}.positions", (config.position_offset + config.max_length, config.width), "table")
-    return PositionHooks(added=LearnedPositions(table, config.position_offset))
+    shape = config.position_offset + config.max_length, config.table_width
+    return PositionHooks(added=LearnedPositions(Parameter(f"{stack}.positions", shape, "table"), config.position_offset))

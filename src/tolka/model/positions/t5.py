@@ -4,11 +4,11 @@ import numpy as np
 
 from tolka.config.model import ModelConfig
 from tolka.model.parts import Integers, Parameter, ScoreBias
-from tolka.model.positions.hooks import PositionHooks
+from tolka.model.positions.hooks import PositionHooks, distances
 
 
 def t5(config: ModelConfig, stack: str) -> PositionHooks:
-    ahead = np.arange(1 - config.max_length, config.max_length)  # Key position minus query position.
+    ahead = distances(config)
     if stack == "encoder":  # Half of the buckets look back, half look ahead.
         half = config.relative_buckets // 2
         buckets = half * (ahead > 0) + _bucket(np.abs(ahead), half, config.relative_distance)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tolka.errors import TolkaError
 from tolka.model.layers import CrossAttention, FeedForward, SelfAttention
-from tolka.model.parts import Embedding, Floats, LearnedPositions, Linear, Norm, Weights
+from tolka.model.parts import Embedding, Floats, LearnedPositions, Linear, Norm, Parameter, Weights
 from tolka.store.stored import StoredModel
 from tolka.text.tokenizer import Tokenizer
 
@@ -26,6 +26,9 @@ def write_ctranslate2(model: StoredModel, folder: Path) -> None:
     config, ours, tokens = model.manifest.model, model.transformer, model.manifest.tokens
     if config.stack_heads("encoder") != config.stack_heads("decoder"):
         raise TolkaError("CTranslate2 cannot express model.encoder.heads that differ from model.decoder.heads")
+    for name, value in config.variants().items():
+        if not name.endswith(".groups"):  # Shared layers are written out once for each depth.
+            raise TolkaError(f"the export to CTranslate2 cannot express model.{name}={value}")
     theirs = specs.TransformerSpec.from_config(
         (config.encoder.layers, config.decoder.layers),
         config.stack_heads("encoder"),
@@ -89,12 +92,15 @@ class _Copier:
             pairs = [(theirs.linear_0, ours.hidden), (theirs.linear_1, ours.residual.out)]
             pairs += [(theirs.linear_0_noact, ours.gate)] if ours.gate else []
         else:
-            theirs = layer.attention if isinstance(ours, CrossAttention) else layer.self_attention
-            inputs = [ours.query, ours.key_value] if isinstance(ours, CrossAttention) else [ours.query_key_value]
+            if isinstance(ours, CrossAttention):
+                theirs, site, inputs = layer.attention, ours.site, [ours.query, ours.key_value]
+            else:
+                theirs, site, inputs = layer.self_attention, ours.branches[0].site, [ours.branches[0].query_key_value]
             pairs = list(zip(theirs.linear, [*inputs, ours.residual.out], strict=True))
-            theirs.queries_scale = np.float32(ours.site.scale)
-            if ours.site.bias:
-                theirs.relative_attention_bias = self._weights[ours.site.bias.table.name]
+            theirs.queries_scale = np.float32(site.scale)
+            if site.bias:
+                assert isinstance(site.bias.table, Parameter)
+                theirs.relative_attention_bias = self._weights[site.bias.table.name]
                 theirs.relative_attention_max_distance = np.int32(self._relative_distance)
         for their_linear, our_linear in pairs:
             self.linear(their_linear, our_linear)

@@ -98,7 +98,7 @@ def _settings(config: ModelConfig) -> dict[str, object]:
 def _obstacles(family: Family, config: ModelConfig) -> list[str]:
     """Our settings that the family cannot express."""
     settings, free = _settings(config), {key.ours for key in family.keys}
-    needed = dict(family.fixed)
+    needed: dict[str, object] = {**dict.fromkeys(config.variants()), **family.fixed}
     heads = config.stack_heads("encoder"), config.stack_heads("decoder")
     if "head_width" not in free and config.head_width and {config.head_width * n for n in heads} != {config.width}:
         needed["head_width"] = None

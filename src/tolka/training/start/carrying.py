@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from tolka.config.model import ModelConfig
+from tolka.config.model import STACKS, ModelConfig
 from tolka.config.resolve import flatten, overridden
 from tolka.errors import TolkaError
 from tolka.model.assembly import assemble
@@ -12,14 +12,19 @@ from tolka.training.start.parts import select
 
 # The parts whose meaning a setting changes, even if their shapes stay. Any other setting binds both stacks.
 _BOUND_PARTS = {
-    **dict.fromkeys(("max_length", "encoder.layers", "decoder.layers"), ""),
-    **dict.fromkeys(("heads", "head_width", "scale_attention"), "attention"),
+    **dict.fromkeys(("max_length", "encoder.layers", "decoder.layers", "init_scale", "feed_forward_chunk"), ""),
+    **dict.fromkeys(("heads", "head_width", "key_value_heads", "scale_attention"), "attention"),
     **dict.fromkeys(("feed_forward", "activation", "gated"), "feed_forward"),
     **dict.fromkeys(("tie_embeddings", "scale_embeddings", "scale_output", "output_bias"), "embeddings"),
     **dict.fromkeys(("relative_buckets", "relative_distance"), "self_attention"),
     **{f"{stack}.heads": f"{stack}.attention" for stack in ("encoder", "decoder")},
     **{f"{stack}.feed_forward": f"{stack}.feed_forward" for stack in ("encoder", "decoder")},
-    "width": "all",
+    **{f"{stack}.attention": f"{stack}.self_attention" for stack in STACKS},
+    # A trained model can learn to live with another reach, or with a new branch.
+    **{f"{stack}.{name}": "" for stack in STACKS for name in ("window", "local_window", "segment", "memory")},
+    **dict.fromkeys(("lsh_chunk", "lsh_rounds", "lsh_buckets"), ""),
+    "cross_attention": "cross_attention",
+    **dict.fromkeys(("width", "embedding_width"), "all"),
 }
 
 

@@ -1,0 +1,72 @@
+"""Reversible stacks that keep no activations: the backward pass recovers each sublayer's input from its output."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tolka.backends.torch.operations import TorchOperations
+from tolka.model.transformer import Layer, Transformer
+
+
+class Reversing(Transformer):
+    """For one pass, whose encoder's output it holds."""
+
+    def __init__(self, model: Transformer) -> None:
+        super().__init__(**vars(model))
+        self._encoded: list[Tensor] = []
+
+    def memories(self, ops: Any, encoded: Any, source: Any) -> Any:
+        """Made when a layer asks: keeping every layer's would make memory grow with depth."""
+        self._encoded.append(encoded)
+        return _OnDemand(lambda depth: self.decoder_layers[depth][1].remember(ops, encoded, source))
+
+    def run_reversibly(self, ops: Any, sublayers: Layer[Any], x: Any) -> Any:
+        assert isinstance(ops, TorchOperations)
+        used = [each for each in (*ops.tensors(), *self._encoded) if each.requires_grad]
+        randomness: list[Tensor] = []
+
+        def noting(sublayer: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+            def run(x: Tensor, skip: Tensor) -> Tensor:
+                randomness.append(torch.get_rng_state())
+                return sublayer(x, skip)
+
+            return run
+
+        with torch.no_grad():
+            streams = super().run_reversibly(ops, list(map(noting, sublayers)), x)
+        return _Backward.apply(list(zip(sublayers, randomness, strict=True)), streams, x, *used)
+
+
+class _OnDemand:
+    def __init__(self, make: Callable[[int], object]) -> None:
+        self._make = make
+
+    def __getitem__(self, index: int) -> object:
+        return self._make(index)
+
+
+class _Backward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, steps: Any, streams: Sequence[Tensor], x: Tensor, *used: Tensor) -> tuple[Tensor, ...]:
+        device = x.device.type
+        ctx.steps, ctx.used, ctx.streams = steps, used, streams  # Not saved as tensors are, which may be compressed.
+        ctx.precision = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device), False
+        return tuple(stream.detach() for stream in streams)
+
+    @staticmethod
+    def backward(ctx: Any, older_gradient: Tensor, newer_gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (older, newer), totals = ctx.streams, dict[int, Tensor]()
+        for sublayer, randomness in reversed(ctx.steps):
+            x = older.detach().requires_grad_()
+            with torch.random.fork_rng(devices=[]), torch.enable_grad(), torch.autocast(*ctx.precision):
+                torch.set_rng_state(randomness)
+                branch = sublayer(x, torch.zeros_like(x))
+            x_gradient, *gradients = torch.autograd.grad(branch, (x, *ctx.used), newer_gradient, allow_unused=True)
+            for index, gradient in enumerate(gradients):
+                if gradient is not None:
+                    totals[index] = totals[index] + gradient if index in totals else gradient
+            older, newer = newer - branch.detach(), older
+            older_gradient, newer_gradient = newer_gradient, older_gradient + x_gradient
+        return None, None, older_gradient + newer_gradient, *map(totals.get, range(len(ctx.used)))
