@@ -1,5 +1,6 @@
 """Small random models, and ways to run them that do not go through the search."""
 
+import msgspec
 import numpy as np
 import torch
 
@@ -9,20 +10,28 @@ from tolka.backends.torch.batch import PackedBatch
 from tolka.backends.torch.decoder import TorchEngine
 from tolka.backends.torch.module import TransformerModule
 from tolka.config.model import ModelConfig, StackConfig
+from tolka.config.resolve import flatten, overridden
 from tolka.model.assembly import assemble
 from tolka.search.decoder import Rows
 
 
 def random_model(seed=0, **settings):
-    """No gain is 1 and no bias is 0, so that a test notices when one is left out."""
+    """No gain is 1 and no bias is 0, so that a test notices when one is left out. Names may be dotted."""
     shape = {"vocabulary_size": 91, "width": 32, "feed_forward": 48, "heads": 2, "max_length": 96}
-    model = assemble(ModelConfig(**{**shape, "encoder": StackConfig(2), "decoder": StackConfig(2), **settings}))
+    model = assemble(
+        overridden(ModelConfig(**shape, encoder=StackConfig(2), decoder=StackConfig(2)), _dotted(settings))
+    )
     random = np.random.default_rng(seed)
     weights = {}
     for parameter in model.parameters():
         deviation = 0.2 if len(parameter.shape) == 1 else parameter.shape[1] ** -0.5
-        weights[parameter.name] = random.normal(parameter.role == "gain", deviation, parameter.shape).astype(np.float32)
+        centre = parameter.role in ("gain", "variance")
+        weights[parameter.name] = random.normal(centre, deviation, parameter.shape).astype(np.float32)
     return model, weights
+
+
+def _dotted(settings):
+    return dict(flatten(msgspec.to_builtins(settings)))
 
 
 def random_sentences(random, lengths, vocabulary=91):

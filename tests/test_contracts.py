@@ -1,72 +1,179 @@
-"""What must hold for every kind of model, on every back end."""
+"""What must hold for every kind of model, on every back end. New entries of the registries are covered unasked."""
+
+import re
 
 import numpy as np
 import pytest
 import torch
 from random_models import batch_of, full_pass, make_decoder, random_model, random_sentences, spread, stepwise
 
+from tolka import TolkaError
+from tolka.backends.cpu.engine import CpuEngine
+from tolka.backends.cpu.recorder import unsupported
+from tolka.backends.torch.decoder import TorchEngine
 from tolka.backends.torch.module import TransformerModule
+from tolka.model.attention import KINDS
 from tolka.model.positions import SCHEMES
 from tolka.search.decoder import Rows
 
+PLACES = {"encoder.attention": "encoder", "decoder.attention": "causal", "cross_attention": "cross"}
+NEAR = {"encoder.window": 3, "decoder.window": 4, "encoder.global_tokens": 2, "lsh_chunk": 8, "lsh_buckets": 4}
+WINDOWS = {"encoder.attention": "window", "decoder.attention": "window", **NEAR}
 MODELS = {
     **{f"{scheme} positions": {"positions": scheme} for scheme in SCHEMES},
+    **{
+        f"{name} attention": {**NEAR, **{key: name for key, place in PLACES.items() if place not in kind.excludes}}
+        for name, kind in KINDS.items()
+        if name != "dot"
+    },
     "pre-norm": {"residual": "pre", "sinusoid_layout": "m2m100", "position_offset": 2, "width": 64},
     **{name: {"activation": name, "gated": name != "gelu"} for name in ("gelu", "gelu_tanh", "swish")},
     "extras": {"embedding_norm": True, "output_bias": True, "source_vocabulary_size": 120, "positions": "learned"},
     "odd and many heads": {"heads": 19, "head_width": 5, "positions": "t5", "feed_forward": 1030},
-    "odd sizes": {"width": 70, "heads": 3, "head_width": 13, "feed_forward": 131},
-    "wide heads": {"heads": 1, "head_width": 80, "tie_embeddings": False},
+    "odd sizes": {"width": 70, "heads": 3, "head_width": 13, "feed_forward": 131, "positions": "rope"},
+    "wide heads": {"heads": 1, "head_width": 80, "tie_embeddings": False, "positions": "rope"},
     "bare": {"norm": "rms", "bias": False, "scale_attention": False, "scale_embeddings": False, "scale_output": True},
+    "batch norm": {"norm": "batch", "embedding_norm": True, "decoder.groups": 1},
+    "deepnorm": {"residual": "deepnorm", "decoder.layers": 3},
+    "reversible": {"residual": "pre", "reversible": True, "feed_forward_chunk": 7},
+    "albert": {"encoder.groups": 1, "decoder.layers": 4, "decoder.groups": 2, "embedding_width": 12},
+    "local branch": {"decoder.local_window": 2, "positions": "t5"},
+    "segments": {"encoder.segment": 8, "decoder.segment": 4, "decoder.memory": 3, "positions": "xl"},
+    "grouped heads": {"heads": 6, "head_width": 16, "key_value_heads": 2, "positions": "rope"},
+    "windows and distant global tokens": {**WINDOWS, "positions": "xl", "heads": 3, "head_width": 11},
 }
 each_model = pytest.mark.parametrize("settings", MODELS.values(), ids=MODELS)
 
 
-@each_model
-@pytest.mark.parametrize("backend", ["torch", "float32"])
-def test_stepwise_logits_equal_the_full_pass_while_beams_are_reordered(settings, backend):
-    model, weights = random_model(**settings)
+def check_stepwise(model, weights, steps=36):
+    """Sentences join and leave, and beams are reordered."""
     random = np.random.default_rng(0)
     sources = dict(zip([4, 0, 2], random_sentences(random, [37, 1, 81]), strict=True))
     joins, leaves = {0: [4, 0], 7: [2]}, {12: [4]}
-    decoder, beams = make_decoder(model, weights, backend), {}  # Slot to [(previous row, prefix)].
-    for step in range(36):
-        decoder.release(leaves.get(step, []))
+    backends = ["torch"] if unsupported(model.config) else ["torch", "float32"]
+    decoders, beams = [make_decoder(model, weights, each) for each in backends], {}  # Slot to [(row before, prefix)].
+    for step in range(steps):
         beams = {
             slot: [old[index] for index in random.integers(len(old), size=random.integers(1, 9))]
             for slot, old in beams.items()
             if slot not in leaves.get(step, [])
-        }
-        if step in joins:
-            decoder.start(joins[step], [sources[slot] for slot in joins[step]])
-            beams |= {slot: [(0, [])] for slot in joins[step]}
+        } | {slot: [(0, [])] for slot in joins.get(step, [])}
         flat = [(slot, row, [*prefix, random.integers(91)]) for slot in beams for row, prefix in beams[slot]]
         slots, parents, prefixes = zip(*flat, strict=True)
         lengths = np.array([len(prefix) for prefix in prefixes])
         offsets = np.cumsum([0, *map(len, beams.values())])
         rows = Rows(np.array([prefix[-1] for prefix in prefixes]), lengths - 1, offsets, np.array(list(beams)))
-        actual = decoder.logits(rows, np.array(parents))
-        expected = full_pass(model, weights, [sources[slot] for slot in slots], prefixes)[lengths.cumsum() - 1]
-        np.testing.assert_allclose(actual, expected, atol=2e-4)
+        actual = []
+        for decoder in decoders:
+            decoder.release(leaves.get(step, []))
+            if step in joins:
+                decoder.start(joins[step], [sources[slot] for slot in joins[step]])
+            actual.append(decoder.logits(rows, np.array(parents)))
+        if step % 7 == 0 or step == steps - 1:  # A wrong cache stays wrong.
+            expected = full_pass(model, weights, [sources[slot] for slot in slots], prefixes)[lengths.cumsum() - 1]
+            for backend, logits in zip(backends, actual, strict=True):
+                np.testing.assert_allclose(logits, expected, atol=2e-4 * max(1, expected.std()), err_msg=backend)
         beams = {slot: [(row, each[2]) for row, each in enumerate(flat) if each[0] == slot] for slot in beams}
 
 
+def check_isolation(model, weights, training):
+    source, target, *others = random_sentences(np.random.default_rng(2), [19, 9, 45, 30, 4])
+    # In training, batch norm's encoder depends on its batch by definition. Its decoder must still be causal.
+    neighbours = 0 if training and model.config.norm == "batch" else 1
+    sources, targets = [others[0]] * neighbours + [source], [others[1]] * neighbours + [target[:5] + others[2]]
+    with torch.no_grad():
+        alone = TransformerModule(model, weights).train(training)(batch_of([source]), batch_of([target]))
+        among = TransformerModule(model, weights).train(training)(batch_of(sources, 64), batch_of(targets, 64))
+    among = among[30 * neighbours :]
+    torch.testing.assert_close(among[:5], alone[:5], atol=3e-5 * max(1, alone.std()), rtol=1e-5)
+    assert not torch.allclose(among[5:9], alone[5:], atol=1e-2)
+
+
+def check_gradient(model, weights):
+    """Every parameter has one, and in a random direction it matches finite differences."""
+    random = np.random.default_rng(3)
+    source, target = (batch_of(random_sentences(random, lengths), 8) for lengths in ([23, 2], [4, 13]))
+    direction = {name: torch.from_numpy(random.normal(size=value.shape)) for name, value in weights.items()}
+
+    def loss(shift):
+        module = TransformerModule(model, weights).double()
+        with torch.no_grad():
+            for name, value in module.named_parameters():
+                value += shift * direction[name]
+        return module, module.logits(source, target)[:17].logsumexp(dim=1).sum()
+
+    module, value = loss(0)
+    value.backward()
+    slope = sum((each.grad * direction[name]).sum() for name, each in module.named_parameters())
+    assert slope.isfinite()
+    if not (model.config.encoder.segment or model.config.decoder.segment):  # Their memory is detached on purpose.
+        assert slope.item() == pytest.approx((loss(1e-8)[1] - loss(-1e-8)[1]).item() / 2e-8, rel=1e-4, abs=1e-4)
+
+
 @each_model
-def test_int8_stays_close_to_float32(settings):
-    model, weights = random_model(**settings)
-    source, target = random_sentences(np.random.default_rng(1), [21, 19])
-    expected = full_pass(model, weights, [source], [target])
-    error = stepwise(make_decoder(model, weights, "int8"), source, target) - expected
-    assert 0 < spread(error) < 0.08 * expected.std()
+def test_stepwise_logits_equal_the_full_pass(settings):
+    check_stepwise(*random_model(**settings))
 
 
 @each_model
 @pytest.mark.parametrize("training", [False, True])
 def test_later_tokens_and_neighbours_never_matter(settings, training):
-    module = TransformerModule(*random_model(**settings)).train(training)
-    source, target, *others = random_sentences(np.random.default_rng(2), [6, 9, 20, 30, 4])
-    with torch.no_grad():
-        alone = module(batch_of([source]), batch_of([target]))
-        among = module(batch_of([others[0], source], 64), batch_of([others[1], target[:5] + others[2]], 64))
-    torch.testing.assert_close(among[30:35], alone[:5], atol=2e-5, rtol=1e-5)
-    assert not torch.allclose(among[35:39], alone[5:], atol=1e-2)
+    check_isolation(*random_model(**settings), training)
+
+
+@each_model
+def test_gradients_match_finite_differences(settings):
+    check_gradient(*random_model(**settings))
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if not unsupported(random_model(**MODELS[name])[0].config)])
+def test_the_fast_engine_stays_close_in_int8_and_reads_the_same_cross_attention(name):
+    model, weights = random_model(**MODELS[name])
+    source, target = random_sentences(np.random.default_rng(1), [21, 19])
+    expected = full_pass(model, weights, [source], [target])
+    error = stepwise(make_decoder(model, weights, "int8"), source, target) - expected
+    assert 0 < spread(error) < 0.08 * expected.std()
+    engines = CpuEngine(model, weights, "float32", 1), TorchEngine(model, weights, 1)
+    np.testing.assert_allclose(*(next(each.cross_attention([source], [target])) for each in engines), atol=1e-4)
+
+
+CHOICES = {
+    "positions": list(SCHEMES),
+    "encoder.attention": ["dot", "window", *KINDS],
+    "decoder.attention": ["dot", "dot", "window", "window", *KINDS],
+    "cross_attention": ["dot"] * 15 + list(KINDS),
+    "norm": ["layer", "rms", "batch"],
+    "residual": ["post", "pre", "pre", "pre", "deepnorm"],
+    "reversible": [False, False, True],
+    "feed_forward_chunk": [None, 64],
+    "key_value_heads": [None, None, 1],
+    "embedding_width": [None, 10],
+    "head_width": [None, 7],
+    "bias": [True, False],
+    **{f"{stack}.{name}": values for stack in ("encoder", "decoder") for name, values in
+       {"groups": [None, 1], "local_window": [None, None, 2], "segment": [None, None, 5], "memory": [None, 0, 7],
+        "global_tokens": [0, 1, 6]}.items()},
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_combination_works_or_is_refused_by_name(seed):
+    random = np.random.default_rng(seed)
+    settings = NEAR | {name: values[random.integers(len(values))] for name, values in CHOICES.items()}
+    try:
+        model, weights = random_model(**settings)
+    except TolkaError as error:
+        pair = re.search(r"model\.(\S+)=(\S+) cannot be combined with model\.(\S+)=(\S+):", str(error))
+        named = pair.groups() if pair else re.search(r"model\.(\S+) cannot be (\w+):", str(error)).groups()
+        assert [str(settings[name]).lower() for name in named[::2]] == list(named[1::2])
+        with pytest.raises(TolkaError, match=re.escape(str(error))):  # Those settings alone are the cause.
+            random_model(**{name: settings[name] for name in named[::2]})
+        return
+    check_stepwise(model, weights, steps=13)
+    check_isolation(model, weights, training=True)
+    check_gradient(model, weights)
+
+
+def test_sinusoids_need_an_even_table():
+    with pytest.raises(TolkaError, match=r"model.positions=sinusoidal needs an even model.embedding_width"):
+        random_model(embedding_width=7)

@@ -33,13 +33,15 @@ def run(arguments: argparse.Namespace) -> None:
         f"feed-forward {units}, {heads} heads, {pieces} pieces",
         "parts": f"{model['positions']} positions up to {model['max_length']}, {model['residual']} {model['norm']} "
         f"norm, {'gated ' * model['gated']}{model['activation']}",
+        "variants": ", ".join(f"{name}={value}" for name, value in facts.variants.items()),
         "size": f"{facts.parameters:,} parameters, {facts.stored_bytes / 1e6:,.1f} MB",
         "precision": facts.stored_precision,
         "engine": facts.engine,
         "search": f"beam {facts.decoding['beam']}",
     }
     for name, value in rows.items():
-        print(f"{name:10} {value}")
+        if value:
+            print(f"{name:10} {value}")
 
 
 def _sides(values: Iterable[object]) -> str:

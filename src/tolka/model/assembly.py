@@ -126,7 +126,9 @@ class _Stack:
     def _residual(self, place: str, name: str, branch_width: int) -> Residual:
         width = self.config.width
         out = self._linear(f"{name}.out", branch_width, width, self.beta)
-        return Residual(self._norm(f"{place}.norm", f"{name}.norm", width), out, self.config.residual == "pre", self.alpha)
+        return Residual(
+            self._norm(f"{place}.norm", f"{name}.norm", width), out, self.config.residual == "pre", self.alpha
+        )
 
     def _linear(self, name: str, inputs: int, outputs: int, *block_scales: float) -> Linear:
         scales = tuple(self.config.init_scale * scale for scale in block_scales)
@@ -136,6 +138,9 @@ class _Stack:
         shape, centred, statistics = (width,), self.config.norm != "rms", None
         bias = Parameter(f"{name}.bias", shape, "bias") if centred and self.config.bias else None
         if self.config.norm == "batch":  # Layers that share their weights still differ in their inputs.
-            mean, variance = Parameter(f"{place}.mean", shape, "mean"), Parameter(f"{place}.variance", shape, "variance")
+            mean, variance = (
+                Parameter(f"{place}.mean", shape, "mean"),
+                Parameter(f"{place}.variance", shape, "variance"),
+            )
             statistics = Statistics(mean, variance, self.name)
         return Norm(Parameter(f"{name}.gain", shape, "gain"), bias, centred, self.config.norm_epsilon, statistics)

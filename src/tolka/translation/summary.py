@@ -11,6 +11,7 @@ from tolka.files import PathLike
 from tolka.store.load import load_model
 from tolka.store.tensors import FileWeights
 from tolka.text.languages import describe_routes
+from tolka.translation.engines import choose_backend
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class ModelInfo:
     stored_precision: str
     stored_bytes: int
     engine: str
+    variants: dict[str, object]  # The model's settings that depart from the common Transformers.
     model: dict[str, Any]
     decoding: dict[str, Any]
 
@@ -31,7 +33,7 @@ class ModelInfo:
 def info(model: PathLike) -> ModelInfo:
     stored = load_model(model)
     assert isinstance(stored.weights, FileWeights)
-    routes = stored.manifest.routes
+    routes, (backend, precision) = stored.manifest.routes, choose_backend([stored.manifest.model])
     return ModelInfo(
         family=stored.family,
         folder=str(stored.folder),
@@ -41,7 +43,8 @@ def info(model: PathLike) -> ModelInfo:
         parameters=sum(math.prod(parameter.shape) for parameter in stored.transformer.parameters()),
         stored_precision=", ".join(stored.weights.formats),
         stored_bytes=stored.weights.stored_bytes,
-        engine=f"cpu, int8, {PATH} kernels",
+        engine=f"{backend}, {precision}" + f", {PATH} kernels" * (backend == "cpu"),
+        variants=stored.manifest.model.variants(),
         model=msgspec.to_builtins(stored.manifest.model),
         decoding=msgspec.to_builtins(stored.manifest.decoding),
     )

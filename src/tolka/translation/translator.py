@@ -5,14 +5,14 @@ import os
 import threading
 from collections.abc import Hashable, Iterable, Sequence
 
-from tolka.backends.cpu.engine import PRECISIONS, CpuEngine
-from tolka.backends.engine import Engine
-from tolka.errors import TolkaError, require_choice, require_torch
+from tolka.backends.cpu.engine import PRECISIONS
+from tolka.errors import TolkaError, require_choice
 from tolka.files import PathLike
 from tolka.hardware import resolve_threads
 from tolka.search.beam import Hypothesis, Task
 from tolka.store.load import load_model
 from tolka.store.stored import StoredModel
+from tolka.translation.engines import BACKENDS, choose_backend, make_engine
 from tolka.translation.results import Translation, assemble_translation
 from tolka.translation.scheduler import search_all
 from tolka.translation.tasks import Setup
@@ -28,7 +28,8 @@ class Translator:
         precision: `int8`, or `float32` for the model's exact output. The default is `int8` where the back end has it.
         device: `cpu` or `auto`, which is the CPU too.
         threads: compute threads; by default one for each processor that the process is granted.
-        backend: `cpu`, the fast engine, or `torch`, the float32 reference.
+        backend: `cpu`, the fast engine, or `torch`, the float32 reference. `auto` takes the fast engine if it has all
+            of the model's parts.
     """
 
     def __init__(
@@ -38,20 +39,19 @@ class Translator:
         precision: str | None = None,
         device: str = "auto",
         threads: int | None = None,
-        backend: str = "cpu",
+        backend: str = "auto",
     ) -> None:
         require_choice("device", device, ("auto", "cpu"))
-        require_choice("back end", backend, ("cpu", "torch"))
-        offered = list(PRECISIONS) if backend == "cpu" else ["float32"]
-        self.precision = offered[0] if precision is None else precision
-        require_choice("precision", self.precision, offered)
+        require_choice("back end", backend, BACKENDS)
+        require_choice("precision", precision or "float32", PRECISIONS)
         self.threads = resolve_threads(threads)
         names = [model] if isinstance(model, str | os.PathLike | StoredModel) else list(model)
         members = [each if isinstance(each, StoredModel) else load_model(each) for each in names]
         if not members or not all(members[0].can_join(other) for other in members[1:]):
             raise TolkaError("an ensemble needs models with the same vocabulary, languages and length limit")
         self._model = members[0]
-        self._engines = [_make_engine(member, backend, self.precision, self.threads) for member in members]
+        backend, self.precision = choose_backend([member.manifest.model for member in members], backend, precision)
+        self._engines = [make_engine(member, backend, self.precision, self.threads) for member in members]
         self._lock = threading.Lock()
         self._setups = functools.lru_cache(16, typed=True)(functools.partial(_setup, self._model))
 
@@ -147,15 +147,6 @@ class Translator:
 def _setup(model: StoredModel, source: str | None, target: str | None, raw: bool, /, **decoding: object) -> Setup:
     changes = {name: value for name, value in decoding.items() if value is not None}
     return Setup(model, source, target, raw, changes)
-
-
-def _make_engine(model: StoredModel, backend: str, precision: str, threads: int) -> Engine:
-    if backend == "cpu":
-        return CpuEngine(model.transformer, model.weights, precision, threads, model.identity)
-    require_torch("the torch back end")
-    from tolka.backends.torch.decoder import TorchEngine
-
-    return TorchEngine(model.transformer, model.weights, threads)
 
 
 def _checked(texts: str | Iterable[str], kind: str = "text", count: int | None = None) -> list[str]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -60,9 +61,9 @@ class _KeepingRecorder(Recorder):
         self.keys: list[tuple[Site, View]] = []
         self.queries: list[tuple[Site, View]] = []
 
-    def remember(self, site: Site, keys_values: View, batch: None) -> int:
+    def remember(self, site: Site, keys_values: View, batch: None, detached: View | None = None) -> int:
         if site.kind == "cross":
-            self.keys.append((site, keys_values))
+            self.keys.append((site, replace(keys_values, width=keys_values.width // 2)))
         return super().remember(site, keys_values, batch)
 
     def attend(self, site: Site, queries: View, batch: None, memory: int) -> View:
@@ -92,5 +93,6 @@ class _WholeTargetDecoder(CpuDecoder):
         rows, layers = ends[-1], []
         for site, view in views:
             matrix = self._arrays["scratch"][view.buffer.offset * rows :][: view.buffer.stride * rows].reshape(rows, -1)
-            layers.append(matrix[:, view.column :][:, : site.width].reshape(rows, site.heads, -1).swapaxes(0, 1))
+            heads = matrix[:, view.column :][:, : view.width].reshape(rows, -1, site.head_width).swapaxes(0, 1)
+            layers.append(heads.repeat(site.heads // len(heads), axis=0))
         return np.split(np.stack(layers), ends[:-1], axis=2)

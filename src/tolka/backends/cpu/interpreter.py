@@ -13,7 +13,8 @@ from tolka.backends.cpu import layout
 from tolka.backends.cpu.kernels.causal_attention import attend_to_target, remember_target
 from tolka.backends.cpu.kernels.linear import linear
 from tolka.backends.cpu.kernels.output import choose, survey
-from tolka.backends.cpu.kernels.rows import embed, norm, quantise
+from tolka.backends.cpu.kernels.positions import position_heads
+from tolka.backends.cpu.kernels.rows import combine, embed, norm, quantise
 from tolka.backends.cpu.kernels.source_attention import attend_to_source, remember_source
 from tolka.backends.cpu.kernels.sparse import sparse_linear, thin
 from tolka.backends.cpu.layout import Precision, Record
@@ -52,6 +53,10 @@ def _execute(op: Record, frame: Record, precision: Precision, task: int, tasks: 
         sparse_linear(op, frame, precision, task, tasks)
     elif op.operation == layout.EMBED:
         embed(op, frame, precision, task, tasks)
+    elif op.operation == layout.COMBINE:
+        combine(op, frame, precision, task, tasks)
+    elif op.operation == layout.POSITION:
+        position_heads(op, frame, precision, task, tasks)
     elif op.operation == layout.SURVEY:
         survey(op, frame, precision, task, tasks)
     else:

@@ -6,10 +6,10 @@ columns past a tensor's width hold zeros. A quantised row is its bytes, then its
 
 A sparse row is its scale, a quarter of its number of entries, their inputs as int32, then their bytes.
 
-Each source has a cache of its own: for each site and head, the ranges of its features, then the keys and the values
+Each source has a cache of its own: for each site and key head, the ranges of its features, then the keys and the values
 in `multiply_strip`'s panels. A site's part starts at cache[offset * (length + RANGE_ROOM)], with the length rounded up
-to whole vectors. Each target token has a cell: for each site, [key, value][heads][padded head width], written by
-`store_pair` and starting at cell[offset].
+to whole vectors. Each target token has a cell: for each site, [key, value][key heads][padded head width], written
+by `store_pair` and starting at cell[offset].
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -22,10 +22,11 @@ from tolka.jit import kernel
 
 Record: TypeAlias = Any  # An element of a structured array, as Numba sees it.
 
-EMBED, NORM, QUANTISE, LINEAR, THIN, SPARSE, REMEMBER, ATTEND, SURVEY, CHOOSE = range(10)
+EMBED, NORM, QUANTISE, LINEAR, THIN, SPARSE, REMEMBER, ATTEND, SURVEY, CHOOSE, COMBINE, POSITION = range(12)
 ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2, "gelu_tanh": 3, "swish": 4}
 _, RELU, GELU, GELU_TANH, SWISH = ACTIVATIONS.values()
 ABSENT = -1
+AFFINE = -1  # For `centred`: batch norm, whose statistics are part of its gain and bias.
 
 CACHE_LINE = 64
 HEAD_MULTIPLE = 2 * LANES
@@ -67,9 +68,12 @@ INSTRUCTION = np.dtype(
         ("centred", np.int64),
         ("causal", np.int64),
         ("heads", np.int64),
+        ("key_heads", np.int64),
+        ("reach", np.int64),  # The address of [max_length][first key, last key], or 0.
+        ("global_tokens", np.int64),
         ("head_stride", np.int64),
         ("cache", np.int64),
-        ("factor", np.float64),  # The scale of embeddings or of scores, or a norm's epsilon.
+        ("factor", np.float64),  # The scale of embeddings, of scores or of a sum's first term, or a norm's epsilon.
     ]
 )
 

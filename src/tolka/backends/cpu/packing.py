@@ -9,12 +9,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from tolka.backends.cpu.layout import CACHE_LINE, Precision, aligned_zeros, round_up
 from tolka.backends.cpu.simd.processor import ACTIVATION_OFFSET, LANES, PANEL, PATH, SPARSE_PANEL
 from tolka.cache import cache_entry, fill_entry
 from tolka.jit import source_digest
-from tolka.model.parts import Floats, LearnedPositions, Linear, Parameter, ScoreBias, Weights
+from tolka.model.parts import (
+    Floats,
+    LearnedPositions,
+    Linear,
+    Norm,
+    Parameter,
+    Reach,
+    RelativeKeys,
+    Rotation,
+    Site,
+    Weights,
+)
 
 _ROWS_AT_ONCE = 256
 _WORTH_CACHING = 16 * 2**20  # Bytes. Less is packed in a few hundredths of a second.
@@ -61,7 +73,9 @@ class Packer:
 
     def vector(self, parameter: Parameter | None, width: int) -> int:
         """Zeros for a parameter that the model lacks."""
-        return self._table((parameter, width), (width,), lambda: self._weights[parameter.name] if parameter else 0)
+        return self._table(
+            (parameter, width), (width,), lambda: self._weights[parameter.name].ravel() if parameter else 0
+        )
 
     def embedding(self, table: Parameter) -> int:
         dtype = self.precision.stored.dtype.type
@@ -78,19 +92,59 @@ class Packer:
             return self._table(
                 added, (rows - added.offset, width), lambda: self._weights[added.table.name][added.offset :]
             )
-        return self._table((added.shape, added[-1].tobytes()), added.shape, lambda: added)
+        return self._constant(added)
 
-    def score_bias(self, bias: ScoreBias, causal: bool) -> int:
-        """A query's biases are consecutive: [heads][2 * max_length], or if causal [distance][padded heads]."""
-        heads = bias.table.shape[1]
-        buckets = bias.buckets[len(bias.buckets) // 2 :: -1] if causal else np.append(bias.buckets, 0)
-        spare = -heads % LANES if causal else 0
+    def norm(self, layer: Norm) -> tuple[int, int]:
+        """The gain and the bias. Batch norm's take in its statistics."""
+        (width,), statistics = layer.gain.shape, layer.statistics
+        if statistics is None:
+            return self.vector(layer.gain, width), self.vector(layer.bias, width)
+
+        def gain() -> Floats:
+            return self._weights[layer.gain.name] / np.sqrt(self._weights[statistics.variance.name] + layer.epsilon)
+
+        def bias() -> Floats:
+            return (self._weights[layer.bias.name] if layer.bias else 0) - gain() * self._weights[statistics.mean.name]
+
+        return self._table((layer, "gain"), (width,), gain), self._table((layer, "bias"), (width,), bias)
+
+    def rotation(self, rotation: Rotation) -> int:
+        return self._constant(np.stack([rotation.cosines, rotation.sines], axis=1))
+
+    def reach(self, reach: Reach) -> int:
+        return self._constant(np.stack([reach.first, reach.last], axis=1).astype(np.int32).ravel())
+
+    def relative_keys(self, relative: RelativeKeys) -> int:
+        shape = len(relative.vectors), relative.projection.weight.shape[0]
+        return self._table((relative.projection, shape), shape, lambda: self._keys_by_distance(relative))
+
+    def score_bias(self, site: Site) -> int:
+        """A query's biases are consecutive: [heads][2 * max_length], or if causal [distance][padded heads].
+
+        Under Transformer-XL the queries hold q + u, so the bias is the rest of its second term: (v - u).W r.
+        """
+        bias, relative, causal = site.bias, site.relative_keys, site.kind == "causal"
+        distances = len(bias.buckets) if bias else len(relative.vectors) if relative else 0
+        if not distances:
+            return 0
+        order = np.arange(distances // 2, -1, -1) if causal else np.append(np.arange(distances), 0)
+        spare = -site.heads % LANES if causal else 0
 
         def values() -> Floats:
-            table = np.pad(self._weights[bias.table.name][buckets], ((0, 0), (0, spare)))
+            table = np.zeros((distances, site.heads), np.float32)
+            if bias:
+                table += (self._weights[bias.table.name] if isinstance(bias.table, Parameter) else bias.table)[
+                    bias.buckets
+                ]
+            if relative:
+                difference = self._weights[relative.distance_bias.name] - self._weights[relative.content_bias.name]
+                keys = self._keys_by_distance(relative).reshape(distances, site.heads, -1)
+                table += site.scale * np.einsum("rhd,hd->rh", keys, difference)
+            table = np.pad(table[order], ((0, 0), (0, spare)))
             return (table if causal else table.T).ravel()
 
-        return self._table((bias.table, buckets.tobytes()), ((heads + spare) * len(buckets),), values)
+        origin = bias and (_name(bias.table), _name(bias.buckets)), relative and (relative.projection, site.scale)
+        return self._table((origin, causal, distances), ((site.heads + spare) * len(order),), values)
 
     def finish(self, identity: str | None) -> np.ndarray:
         """The block. Weights with an `identity` are packed once, and mapped from the cache after that."""
@@ -112,6 +166,12 @@ class Packer:
         for key, places in self._places.items():
             self._fillers[key](*(place.within(block) for place in places))
         return block
+
+    def _keys_by_distance(self, relative: RelativeKeys) -> Floats:
+        return relative.vectors @ self._weights[relative.projection.weight.name].T
+
+    def _constant(self, table: np.ndarray) -> int:
+        return self._table(_name(table), table.shape, lambda: table, table.dtype.type)
 
     def _table(
         self, key: Hashable, shape: tuple[int, ...], values: Callable[[], object], dtype: type = np.float32
@@ -168,6 +228,10 @@ class Packer:
                 starts[rows] = -ACTIVATION_OFFSET * block.sum(axis=1).astype(np.int32)
             arranged = arrange(block.astype(self.precision.weight.dtype))
             panels.reshape(-1)[top * len(factors) :][: arranged.size] = arranged.ravel()
+
+
+def _name(table: Parameter | np.ndarray) -> Hashable:
+    return table if isinstance(table, Parameter) else (table.shape, xxhash.xxh3_128_hexdigest(table.tobytes()))
 
 
 def _dense_panels(rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The model's operations, recorded as instructions."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,13 +11,19 @@ from tolka.backends.cpu.layout import round_up
 from tolka.backends.cpu.packing import Packer
 from tolka.backends.cpu.scratch import Buffer, tabulate
 from tolka.backends.cpu.simd.processor import PANEL, SPARSE_PANEL
-from tolka.config.model import Activation
+from tolka.config.model import Activation, ModelConfig
 from tolka.model.parts import Embedding, Linear, Norm, Site
 
 _ELEMENTWISE_COST = 8  # One value of a norm or the like, in multiplications of a matrix product.
 _ATTENTION_COST = 200  # One feature of a query, at the length of a typical sentence.
 _SPARSE_FROM = 1024  # Inputs. Narrower ReLU layers have too few zeros to repay listing the rest.
 _SPARSE_GAIN = 4
+
+
+def unsupported(config: ModelConfig) -> str | None:
+    """The setting that the kernels lack for this model, which then runs on the torch back end."""
+    kinds = {name: kind for name, kind in config.variants().items() if name.endswith("attention")}
+    return next((f"model.{name}={kind}" for name, kind in kinds.items() if kind != "window"), None)
 
 
 @dataclass(frozen=True)
@@ -77,27 +83,41 @@ class Recorder:
         return replace(y, rectified=activation == "relu" and not (gate or residual))
 
     def norm(self, layer: Norm, x: View) -> View:
-        gain, bias = (self._packer.vector(parameter, x.width) for parameter in (layer.gain, layer.bias))
-        return self._record(
-            layout.NORM, x, x.width, weight=gain, bias=bias, centred=layer.centred, factor=layer.epsilon
-        )
+        (gain, bias), centred = self._packer.norm(layer), layout.AFFINE if layer.statistics else layer.centred
+        return self._record(layout.NORM, x, x.width, weight=gain, bias=bias, centred=centred, factor=layer.epsilon)
+
+    def combine(self, x: View, scale: float, y: View | None = None) -> View:
+        return self._record(layout.COMBINE, x, x.width, factor=scale, residual=y.buffer if y else layout.ABSENT)
+
+    def detach(self, x: View) -> None:
+        return None
+
+    def in_chunks(self, rows: int, function: Callable[[View, View], View], x: View, y: View) -> View:
+        return function(x, y)
 
     def split(self, x: View, features: int) -> tuple[View, View]:
         """Only `remember` and `attend` accept the parts."""
         return replace(x, width=features), replace(x, width=x.width - features, column=x.column + features)
 
-    def remember(self, site: Site, keys_values: View, batch: None) -> int:
+    def remember(self, site: Site, keys_values: View, batch: None, detached: View | None = None) -> int:
         side = "target" if site.kind == "causal" else "source"
         # An encoder layer's keys are of no use after it, so those layers share a cache.
-        owner = (site.heads, site.head_width) if site.kind == "encoder" else site.name
+        owner = (site.key_value_heads, site.head_width) if site.kind == "encoder" else site.name
         fields = self._head_fields(site)
         if owner not in self._caches:
             self._caches[owner] = self.cache_widths[side]
-            self.cache_widths[side] += 2 * site.heads * fields["head_stride"]
+            self.cache_widths[side] += 2 * site.key_value_heads * fields["head_stride"]
+        if site.rotation:
+            self._position(site, keys_values, site.key_value_heads, weight=self._packer.rotation(site.rotation))
         self._record(layout.REMEMBER, keys_values, 0, cache=self._caches[owner], **fields)
         return self._caches[owner]
 
     def attend(self, site: Site, queries: View, batch: None, memory: int) -> View:
+        relative, reach = site.relative_keys, site.reach
+        if site.rotation:
+            self._position(site, queries, site.heads, weight=self._packer.rotation(site.rotation))
+        if relative:
+            self._position(site, queries, site.heads, bias=self._packer.vector(relative.content_bias, site.width))
         return self._record(
             layout.ATTEND,
             queries,
@@ -105,7 +125,10 @@ class Recorder:
             cost=_ATTENTION_COST * site.width,
             cache=memory,
             factor=site.scale,
-            bias=self._packer.score_bias(site.bias, site.kind == "causal") if site.bias else 0,
+            bias=self._packer.score_bias(site),
+            scales=self._packer.relative_keys(relative) if relative else 0,
+            reach=self._packer.reach(reach) if reach else 0,
+            global_tokens=reach.global_tokens if reach else 0,
             **self._head_fields(site),
         )
 
@@ -119,7 +142,7 @@ class Recorder:
     def finish(self, base: int) -> np.ndarray:
         """The instructions, for weights packed at `base`."""
         program, _ = tabulate(self._instructions, layout.INSTRUCTION)
-        for name in ("weight", "bias", "scales", "starts"):
+        for name in ("weight", "bias", "scales", "starts", "reach"):
             program[name][program[name] != 0] += base
         return program
 
@@ -139,9 +162,17 @@ class Recorder:
             panels=round_up(outputs, SPARSE_PANEL) // SPARSE_PANEL,
         )
 
+    def _position(self, site: Site, x: View, heads: int, **tables: int) -> None:
+        self._record(layout.POSITION, x, 0, heads=heads, width=site.head_width, **tables)
+
     def _head_fields(self, site: Site) -> dict[str, int]:
         stride = round_up(site.head_width, layout.HEAD_MULTIPLE)
-        sizes = {"heads": site.heads, "width": site.head_width, "head_stride": stride}
+        sizes = {
+            "heads": site.heads,
+            "key_heads": site.key_value_heads,
+            "width": site.head_width,
+            "head_stride": stride,
+        }
         depth = stride * self._packer.precision.query.itemsize // 4
         return {**sizes, "depth": depth, "quantised": self._packer.quantised, "causal": site.kind == "causal"}
 

@@ -64,7 +64,7 @@ class TrainingEngine:
         self._tape = Tape(model, self._places)
         self._weights, self._packed = aligned_zeros(size, np.float32), aligned_zeros(self._tape.packed_size, np.float32)
         threads = max(1, int(min(threads, physical_memory() / 4 / self._weights.nbytes)))  # Each has its gradients.
-        self._workers = [_Worker(size, model.config.width) for _ in range(threads)]
+        self._workers = [_Worker(size, model.config.table_width) for _ in range(threads)]
         self.weights = {each.name: self._view(self._weights, each) for each in self._parameters}
         self.gradients = {each.name: self._view(self._workers[0].gradients, each) for each in self._parameters}
 

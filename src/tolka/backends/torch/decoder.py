@@ -12,6 +12,7 @@ from torch import Tensor
 
 from tolka.backends.engine import Sentences
 from tolka.backends.ledger import CellPool, Ledger, grown, pack
+from tolka.backends.torch.attention import attention_weights
 from tolka.backends.torch.attention.heads import Heads
 from tolka.backends.torch.attention.linear import RunningSum, linear_attention
 from tolka.backends.torch.batch import Grid, PackedBatch
@@ -55,11 +56,10 @@ class _WatchingOperations(TorchOperations):
         super().__init__(weights)
         self.cross_attention: list[Tensor] = []
 
-    def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Tensor:
-        if site.kind == "cross":
-            query, key = (x[:, : site.width].unflatten(1, (site.heads, -1)) for x in (queries, memory.rows))
-            self.cross_attention.append((site.scale * torch.einsum("thw,shw->hts", query, key)).softmax(2))
-        return super().attend(site, queries, batch, memory)
+    def _mix(self, heads: Heads) -> Tensor:
+        if heads.site.kind == "cross":
+            self.cross_attention.append(attention_weights(heads)[0])
+        return super()._mix(heads)
 
 
 class TorchDecoder:

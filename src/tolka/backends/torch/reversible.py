@@ -15,16 +15,16 @@ class Reversing(Transformer):
 
     def __init__(self, model: Transformer) -> None:
         super().__init__(**vars(model))
-        self._encoded: list[Tensor] = []
+        self._encoded: list[tuple[Tensor, Tensor]] = []  # And a copy, at which a sublayer's gradient stops.
 
     def memories(self, ops: Any, encoded: Any, source: Any) -> Any:
         """Made when a layer asks: keeping every layer's would make memory grow with depth."""
-        self._encoded.append(encoded)
-        return _OnDemand(lambda depth: self.decoder_layers[depth][1].remember(ops, encoded, source))
+        self._encoded.append((encoded, copy := encoded.detach().requires_grad_(encoded.requires_grad)))
+        return _OnDemand(lambda depth: self.decoder_layers[depth][1].remember(ops, copy, source))
 
     def run_reversibly(self, ops: Any, sublayers: Layer[Any], x: Any) -> Any:
         assert isinstance(ops, TorchOperations)
-        used = [each for each in (*ops.tensors(), *self._encoded) if each.requires_grad]
+        inputs = [pair for pair in (*((each, each) for each in ops.tensors()), *self._encoded) if pair[0].requires_grad]
         randomness: list[Tensor] = []
 
         def noting(sublayer: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
@@ -36,7 +36,8 @@ class Reversing(Transformer):
 
         with torch.no_grad():
             streams = super().run_reversibly(ops, list(map(noting, sublayers)), x)
-        return _Backward.apply(list(zip(sublayers, randomness, strict=True)), streams, x, *used)
+        steps = list(zip(sublayers, randomness, strict=True))
+        return _Backward.apply(steps, streams, [used for _, used in inputs], x, *(given for given, _ in inputs))
 
 
 class _OnDemand:
@@ -49,7 +50,7 @@ class _OnDemand:
 
 class _Backward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, steps: Any, streams: Sequence[Tensor], x: Tensor, *used: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, steps: Any, streams: Sequence[Tensor], used: Sequence[Tensor], x: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
         device = x.device.type
         ctx.steps, ctx.used, ctx.streams = steps, used, streams  # Not saved as tensors are, which may be compressed.
         ctx.precision = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device), False
@@ -69,4 +70,4 @@ class _Backward(torch.autograd.Function):
                     totals[index] = totals[index] + gradient if index in totals else gradient
             older, newer = newer - branch.detach(), older
             older_gradient, newer_gradient = newer_gradient, older_gradient + x_gradient
-        return None, None, older_gradient + newer_gradient, *map(totals.get, range(len(ctx.used)))
+        return None, None, None, older_gradient + newer_gradient, *map(totals.get, range(len(ctx.used)))

@@ -1,9 +1,9 @@
-"""Kernels that work on one row at a time: embedding, norm and quantisation."""
+"""Kernels that work on one row at a time: embedding, sums, norm and quantisation."""
 
 import numpy as np
 
 from tolka.backends.cpu.kernels.common import buffer, share
-from tolka.backends.cpu.layout import Precision, Record
+from tolka.backends.cpu.layout import ABSENT, AFFINE, Precision, Record
 from tolka.backends.cpu.simd.pointers import Pointer, pointer
 from tolka.backends.cpu.simd.processor import LANES
 from tolka.backends.cpu.simd.vectors import absolute, highest, load, maximum, multiply_add, splat, store, total
@@ -24,12 +24,23 @@ def embed(op: Record, frame: Record, precision: Precision, task: int, tasks: int
 
 
 @kernel
+def combine(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
+    x, y, added = buffer(frame, op.x), buffer(frame, op.y), buffer(frame, op.residual)
+    first, last = share(frame.rows, task, tasks)
+    for place in range(first * op.y_stride, last * op.y_stride, LANES):
+        value = load(x + place) * splat(op.factor)
+        store(y + place, value if op.residual == ABSENT else value + load(added + place))
+
+
+@kernel
 def norm(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
     stride, gain, bias = op.x_stride, pointer(op.weight, np.float32), pointer(op.bias, np.float32)
     first, last = share(frame.rows, task, tasks)
     for row in range(first, last):
         x, y = buffer(frame, op.x) + row * stride, buffer(frame, op.y) + row * stride
-        mean, scale = moments(x, op.width, stride, op.centred, op.factor)
+        mean, scale = np.float32(0), np.float32(1)
+        if op.centred != AFFINE:
+            mean, scale = moments(x, op.width, stride, op.centred, op.factor)
         for column in range(0, stride, LANES):
             store(y + column, multiply_add((load(x + column) - mean) * scale, load(gain + column), load(bias + column)))
 

@@ -7,6 +7,7 @@ own, around a centre that softmax ignores in keys and that is added back to valu
 import numpy as np
 
 from tolka.backends.cpu.kernels.common import buffer, copy_scaled, exponentiate, local, pad_head, share
+from tolka.backends.cpu.kernels.positions import key_range, relative_score
 from tolka.backends.cpu.kernels.rows import largest_product
 from tolka.backends.cpu.layout import CACHE_LINE, RANGE_ROOM, Precision, Record, round_up
 from tolka.backends.cpu.simd.pointers import Pointer, pointer, prefetch
@@ -22,7 +23,7 @@ _LARGEST_TOTAL = np.float32(2**24 - 2**16)  # Of a row of int16, so that its pro
 
 @kernel
 def remember_source(op: Record, frame: Record, precision: Precision, task: int, tasks: int) -> None:
-    first, last = share(op.heads, task, tasks)
+    first, last = share(op.key_heads, task, tasks)
     for group in range(frame.groups):
         top = buffer(frame, op.x) + pointer(frame.offsets, np.int64)[group] * op.x_stride + op.x_column
         for head in range(first, last):
@@ -30,7 +31,8 @@ def remember_source(op: Record, frame: Record, precision: Precision, task: int, 
             for column in range(0, op.head_stride, LANES):
                 x = top + head * op.width + column
                 _remember_keys(op, precision, x, column, ranges, panels, keys, local(frame, task))
-                _remember_values(op, x + op.heads * op.width, column, ranges, panels + op.head_stride * padded, keys)
+                values = x + op.key_heads * op.width
+                _remember_values(op, values, column, ranges, panels + op.head_stride * padded, keys)
 
 
 @kernel
@@ -95,11 +97,12 @@ def attend_to_source(op: Record, frame: Record, precision: Precision, task: int,
     scales = local(frame, task)
     mixed = scales + PANEL
     queries, scores = mixed + TILE_ROWS * stride, mixed + 2 * TILE_ROWS * stride
-    first, last = share(op.heads, task, tasks)
+    (first, last), run = share(op.heads, task, tasks), op.heads // op.key_heads
     for group in range(frame.groups):
         for head in range(first, last):
-            ranges, panels, keys, padded = _head_cache(op, frame, precision, group, head)
-            _read_ahead(op, frame, precision, group + (head + 1 == last), head + 1 if head + 1 < last else first)
+            ranges, panels, keys, padded = _head_cache(op, frame, precision, group, head // run)
+            upcoming = head + 1 if head + 1 < last else first
+            _read_ahead(op, frame, precision, group + (head + 1 == last), upcoming // run)
             for top in range(offsets[group], offsets[group + 1], TILE_ROWS):
                 rows = min(TILE_ROWS, offsets[group + 1] - top)
                 for row in range(rows):
@@ -107,6 +110,8 @@ def attend_to_source(op: Record, frame: Record, precision: Precision, task: int,
                     scales[row] = _prepare_query(op, precision, x, ranges, queries + row * stride)
                 _multiply(rows, pointer(queries, precision.query), stride, depth, panels, stride, padded, scores)
                 for row in range(rows):
+                    if op.reach or op.scales:
+                        _apply_positions(op, frame, head, top + row, scores + row * padded, scales[row], keys)
                     bias = _bias(op, frame, head, top + row)
                     scales[row] = _weigh(op, precision, scores + row * padded, scales[row], bias, keys)
                 weights, values = pointer(scores, precision.query), panels + stride * padded
@@ -116,9 +121,9 @@ def attend_to_source(op: Record, frame: Record, precision: Precision, task: int,
                     for column in range(0, stride, LANES):
                         step, centre = load(ranges + stride + column), load(ranges + 2 * stride + column)
                         store(sums + column, multiply_add(load(sums + column) * scales[row], step, centre))
-                    copy_scaled(
-                        sums, np.float32(1), width, buffer(frame, op.y) + (top + row) * op.y_stride + head * width
-                    )
+                    start, end = key_range(op, frame, top + row)
+                    y = buffer(frame, op.y) + (top + row) * op.y_stride + head * width
+                    copy_scaled(sums, np.float32(start < end), width, y)
     if last == op.heads:
         for row in range(frame.rows):
             for column in range(op.heads * width, op.y_stride):
@@ -145,6 +150,20 @@ def _prepare_query(op: Record, precision: Precision, x: Pointer, steps: Pointer,
     for column in range(0, stride, LANES):
         store(pointer(query, precision.query) + column, load(query + column) * load(steps + column) * scale)
     return unit
+
+
+@kernel
+def _apply_positions(
+    op: Record, frame: Record, head: int, row: int, scores: Pointer, unit: np.float32, keys: int
+) -> None:
+    """Hide the keys out of reach, and add Transformer-XL's term to the others. A query that reaches none sees all."""
+    start, end = key_range(op, frame, row)
+    position, x = pointer(frame.positions, np.int64)[row], buffer(frame, op.x) + row * op.x_stride + op.x_column
+    for key in range(keys if start < end else 0):
+        if key >= op.global_tokens and not start <= key < end:
+            scores[key] = -np.inf
+        elif op.scales:
+            scores[key] += relative_score(op, frame, x, head, key - position) / unit
 
 
 @kernel

@@ -1,7 +1,9 @@
 """Attention in PyTorch: a function for each `Site.method`, from `Heads` to [sentences, heads, queries, features]."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from tolka.backends.torch.attention.heads import Heads
@@ -15,3 +17,9 @@ METHODS: dict[str, Callable[[Heads], Tensor]] = {
     "lsh": lsh_attention,
     "linear": linear_attention,
 }
+
+
+def attention_weights(heads: Heads) -> Tensor:
+    """[sentences, heads, queries, keys], by any method: it is what mixing one-hot values gives."""
+    one_hot = torch.eye(heads.keys.shape[2]).to(heads.values).expand(*heads.keys.shape[:3], -1)
+    return METHODS[heads.site.method](replace(heads, values=one_hot, dropout=0.0, earlier=None))

@@ -33,7 +33,9 @@ def _causal_sums(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     length = queries.shape[2]
     if length <= _CHUNK:
         return (queries @ keys.mT).tril() @ values
-    q, k, v = (functional.pad(x, (0, 0, 0, -length % _CHUNK)).unflatten(2, (-1, _CHUNK)) for x in (queries, keys, values))
+    q, k, v = (
+        functional.pad(x, (0, 0, 0, -length % _CHUNK)).unflatten(2, (-1, _CHUNK)) for x in (queries, keys, values)
+    )
     before = functional.pad((k.mT @ v).cumsum(dim=2)[:, :, :-1], (0, 0, 0, 0, 1, 0))
     return ((q @ k.mT).tril() @ v + q @ before).flatten(2, 3)[:, :, :length]
 

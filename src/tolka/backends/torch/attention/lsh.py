@@ -15,7 +15,7 @@ _OWN_SCORE = -1e5  # A key that equals its query would always win, so a token se
 def lsh_attention(heads: Heads) -> Tensor:
     heads, hashing = heads.turned(), heads.site.hashing
     assert hashing
-    sentences, count, length, width = heads.queries.shape
+    sentences, count, length, width = heads.values.shape
     if length <= hashing.chunk:
         return _attend(heads)[0]
     rounds, chunks = hashing.rotations.shape[2], -(-length // hashing.chunk)

@@ -31,7 +31,8 @@ def position_terms(heads: Heads) -> Tensor:
         head = torch.arange(site.heads, device=ahead.device)[:, None, None]
     if site.bias:
         buckets = heads.table(site.bias.buckets)[ahead + len(site.bias.buckets) // 2]
-        terms = functional.embedding(buckets * site.heads + head, heads.table(site.bias.table).reshape(-1, 1))[..., 0]
+        table = heads.table(site.bias.table).to(terms.dtype)
+        terms = functional.embedding(buckets * site.heads + head, table.reshape(-1, 1))[..., 0]
     if relative := site.relative_keys:
         lowest, highest, centre = int(ahead.min()), int(ahead.max()), len(relative.vectors) // 2
         vectors = heads.table(relative.vectors[centre + lowest : centre + highest + 1]).to(heads.queries.dtype)
