@@ -81,7 +81,7 @@ def measure(arguments: argparse.Namespace, overrides: dict[str, object], batches
     settings = overridden(resolve_settings(arguments.preset, {}), overrides)
     model = StoredModel(Manifest(settings.model, SPECIAL_TOKENS, ()), None, None, {})
     peak_rate, losses, seconds = settings.train.learning_rate or 5e-4, [], []
-    with torch_setup(1, arguments.threads, settings.train.frugal):
+    with torch_setup(1, arguments.threads, settings.frugal):
         learner = Learner(model, settings)
         for step, batch in enumerate(batches, 1):
             started = time.perf_counter()

@@ -8,6 +8,10 @@ import pytest
 
 import tolka
 from tolka.cli import main
+from tolka.config.manifest import Manifest
+from tolka.store.folder import write_folder
+from tolka.store.load import load_model
+from tolka.store.stored import StoredModel
 
 # Read when PyTorch loads. On a busy machine its spinning threads make training many times slower.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -60,6 +64,23 @@ def toy_translator(toy_model):
 @pytest.fixture(scope="session")
 def t5():
     return tolka.Translator(T5_SMALL)
+
+
+@pytest.fixture
+def untrained(tmp_path):
+    """Makes a tolka folder with a toy vocabulary, and random weights for these settings."""
+
+    def make(routes=None, **settings):
+        from checkpoints import FORMAT_1  # These load PyTorch, which must see the setting above.
+        from random_models import random_model
+
+        toy = load_model(FORMAT_1)
+        model, weights = random_model(**{**settings, "vocabulary_size": toy.target_tokenizer.size})
+        manifest = Manifest(model.config, toy.manifest.tokens, toy.manifest.routes if routes is None else routes)
+        write_folder(tmp_path / "model", StoredModel(manifest, toy.source_tokenizer, toy.target_tokenizer, weights))
+        return tmp_path / "model"
+
+    return make
 
 
 class Outcome(NamedTuple):

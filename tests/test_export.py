@@ -8,15 +8,11 @@ import pytest
 from checkpoints import CHECKPOINTS, FORMAT_1, checkpoint, edit_json, languages
 from conftest import T5_SMALL, lines, texts
 from oracles import SENTENCES, CTranslate2, Marks, Transformers, our_logits
-from random_models import random_model
 
 import tolka
-from tolka.config.manifest import Manifest
 from tolka.config.model import StackConfig
 from tolka.config.resolve import resolve_settings
-from tolka.store.folder import write_folder
 from tolka.store.load import load_model
-from tolka.store.stored import StoredModel
 
 FORMATS = ["hf", "ctranslate2"]
 M2M100_LIKE = {"residual": "pre", "sinusoid_layout": "m2m100", "position_offset": 2}
@@ -32,20 +28,6 @@ def export(tmp_path):
         return tmp_path / format
 
     return run
-
-
-@pytest.fixture
-def untrained(tmp_path):
-    """Makes a tolka folder with a toy vocabulary, and random weights for these settings."""
-
-    def make(routes=None, **settings):
-        toy = load_model(FORMAT_1)
-        model, weights = random_model(**{**settings, "vocabulary_size": toy.target_tokenizer.size})
-        manifest = Manifest(model.config, toy.manifest.tokens, toy.manifest.routes if routes is None else routes)
-        write_folder(tmp_path / "model", StoredModel(manifest, toy.source_tokenizer, toy.target_tokenizer, weights))
-        return tmp_path / "model"
-
-    return make
 
 
 def sample_pair(model, marks):

@@ -26,6 +26,7 @@ SHAPES = {
     "pre-norm": {"residual": "pre", "heads": 4, "embedding_norm": True},
     "rms": {"residual": "pre", "norm": "rms", "bias": False, "scale_output": True, "head_width": 96},
     "untied": {"tie_embeddings": False, "source_vocabulary_size": 131, "vocabulary_size": 700},
+    "albert": {"residual": "pre", "encoder.groups": 1, "decoder.groups": 1, "embedding_width": 128},
 }
 
 

@@ -57,7 +57,7 @@ def add_model(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument("--raw", action="store_true", help="the bare model and search, with no handling of text")
     parser.add_argument("--precision", metavar="P", help="int8 (default) or float32")
     parser.add_argument("--device", default="auto", metavar="D", help="auto (default) or cpu")
-    parser.add_argument("--backend", default="cpu", metavar="B", help="cpu (default) or torch, the reference")
+    parser.add_argument("--backend", default="auto", metavar="B", help="auto (default), cpu or torch, the reference")
     add_threads(parser)
 
 

@@ -38,11 +38,6 @@ class TrainConfig(Config, frozen=True):
     checkpoint_minutes: Positive = 5.0
     tensorboard: bool = False
 
-    @property
-    def frugal(self) -> bool:
-        """Whether the user would rather spend time than memory."""
-        return self.gradient_checkpointing or self.compress_activations
-
     def __post_init__(self) -> None:
         if (self.average_last - 1) * self.average_spacing >= 1:
             raise ValueError("train.average_last checkpoints, train.average_spacing apart, do not fit in the run")
@@ -55,6 +50,12 @@ class Settings(Config, frozen=True):
     train: TrainConfig = TrainConfig()
     finetune: FinetuneConfig = FinetuneConfig()
     decoding: DecodingConfig = DecodingConfig()
+
+    @property
+    def frugal(self) -> bool:
+        """Whether the user would rather spend time than memory."""
+        in_training = self.train.gradient_checkpointing or self.train.compress_activations
+        return in_training or self.model.reversible or self.model.feed_forward_chunk is not None
 
     def __post_init__(self) -> None:
         if self.decoding.min_length >= self.model.max_length:

@@ -32,8 +32,8 @@ class Watcher:
         def watched(part: object, *arguments: Any, **options: Any) -> Any:
             result = getattr(self._operations, operation)(part, *arguments, **options)
             if self.fault is None and isinstance(result, Tensor) and not result.isfinite().all():
-                parameter = next(parameters_of(part), None)  # Where there is none, the next operation is blamed.
-                self.fault = part.name if isinstance(part, Site) else parameter and _layer_of(parameter.name)
+                layers = (_layer_of(each.name) for each in parameters_of(part))  # If none, the next part is blamed.
+                self.fault = part.name if isinstance(part, Site) else next(layers, None)
             return result
 
         return watched

@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 def run(prepared: Prepared, budget: Budget, folder: Path, seed: int, threads: int, resume: bool) -> TrainingResult:
     """`folder` must be held with `claim_folder`."""
     load_kernels(prepared, threads)
-    with torch_setup(seed, threads, prepared.settings.train.frugal):
+    with torch_setup(seed, threads, prepared.settings.frugal):
         trainer = _Trainer(prepared, budget, folder, threads, _starting_point(prepared, folder, seed, resume))
         with closing(trainer.record), stop_requests() as stop:
             return trainer.train(stop)

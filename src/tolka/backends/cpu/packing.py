@@ -104,7 +104,8 @@ class Packer:
             return self._weights[layer.gain.name] / np.sqrt(self._weights[statistics.variance.name] + layer.epsilon)
 
         def bias() -> Floats:
-            return (self._weights[layer.bias.name] if layer.bias else 0) - gain() * self._weights[statistics.mean.name]
+            shift = -gain() * self._weights[statistics.mean.name]
+            return shift + self._weights[layer.bias.name] if layer.bias else shift
 
         return self._table((layer, "gain"), (width,), gain), self._table((layer, "bias"), (width,), bias)
 

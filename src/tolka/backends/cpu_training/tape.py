@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,8 @@ class Tape:
         self._gradients: dict[Buffer, Buffer] = {}
         self._dropouts = count(1)
         self.packed_size = 0
-        self._loss(model.output, model.decode(self, layout.TARGET, model.encode(self, layout.SOURCE)))
+        ops: Any = self  # It lacks the operations that only `unsupported` models call.
+        self._loss(model.output, model.decode(ops, layout.TARGET, model.encode(ops, layout.SOURCE)))
         for undo in reversed(self._undo):
             undo()
         self.program, self.row_size = tabulate(self._instructions, layout.INSTRUCTION)

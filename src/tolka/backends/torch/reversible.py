@@ -50,7 +50,9 @@ class _OnDemand:
 
 class _Backward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, steps: Any, streams: Sequence[Tensor], used: Sequence[Tensor], x: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
+    def forward(
+        ctx: Any, steps: Any, streams: Sequence[Tensor], used: Sequence[Tensor], x: Tensor, *given: Tensor
+    ) -> tuple[Tensor, ...]:
         device = x.device.type
         ctx.steps, ctx.used, ctx.streams = steps, used, streams  # Not saved as tensors are, which may be compressed.
         ctx.precision = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device), False

@@ -37,7 +37,7 @@ def _causal_sums(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         functional.pad(x, (0, 0, 0, -length % _CHUNK)).unflatten(2, (-1, _CHUNK)) for x in (queries, keys, values)
     )
     before = functional.pad((k.mT @ v).cumsum(dim=2)[:, :, :-1], (0, 0, 0, 0, 1, 0))
-    return ((q @ k.mT).tril() @ v + q @ before).flatten(2, 3)[:, :, :length]
+    return torch.flatten((q @ k.mT).tril() @ v + q @ before, 2, 3)[:, :, :length]
 
 
 class RunningSum:

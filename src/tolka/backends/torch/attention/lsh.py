@@ -44,7 +44,7 @@ def lsh_attention(heads: Heads) -> Tensor:
             real=chunked(seen, real[..., None])[..., 0],
         )
     )
-    both = torch.cat([mixed, log_totals], dim=-1).unflatten(0, (sentences, -1)).transpose(1, 2)
+    both: Tensor = torch.cat([mixed, log_totals], dim=-1).unflatten(0, (sentences, -1)).transpose(1, 2)
     unsorted = both.reshape(*order.shape, -1).take_along_dim(order.argsort(dim=-1)[..., :length, None], dim=3)
     return (unsorted[..., :width] * unsorted[..., width:].softmax(dim=2)).sum(dim=2)
 

@@ -68,7 +68,7 @@ def _banded(heads: Heads, reach: Reach) -> Tensor:
     query_index, key_index = heads.table(queries), heads.table(keys.clip(max=length - 1))
 
     def gathered(x: Tensor, index: Tensor) -> Tensor:
-        return x.index_select(2, index.flatten()).unflatten(2, index.shape).transpose(1, 2).flatten(0, 1)
+        return torch.unflatten(x.index_select(2, index.flatten()), 2, index.shape).transpose(1, 2).flatten(0, 1)
 
     def repeated(x: Tensor) -> Tensor:
         return x.repeat(sentences, 1)[:, None]
@@ -88,5 +88,5 @@ def _banded(heads: Heads, reach: Reach) -> Tensor:
         real=gathered(heads.real, key_index) & repeated(heads.table(keys < length)),
         whole=False,
     )
-    mixed = _dense(blocks).unflatten(0, (sentences, -1)).transpose(1, 2).flatten(2, 3)
+    mixed = torch.unflatten(_dense(blocks), 0, (sentences, -1)).transpose(1, 2).flatten(2, 3)
     return functional.pad(mixed[:, :, :count], (0, 0, 0, length - count))
