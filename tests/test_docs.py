@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 from conftest import QUICK_MODEL, T5_SMALL
+from random_models import random_model
+from test_contracts import check_isolation, check_stepwise
 
 import tolka
 from tolka.cli import build_parser
@@ -16,6 +18,7 @@ from tolka.config.decoding import DecodingConfig
 from tolka.config.finetuning import FinetuneConfig
 from tolka.config.resolve import flatten, resolve_settings, setting_types
 from tolka.config.training import Settings
+from tolka.model.positions import SCHEMES
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -43,6 +46,7 @@ def test_python_examples_run(page, toy, toy_model, tmp_path, monkeypatch):
     shutil.copytree(toy, "toy")
     shutil.copytree(toy_model, "toy-model")
     train = tolka.train
+    monkeypatch.setitem(SCHEMES, "logarithmic", None)  # So that the walk-through's entry is removed again.
 
     def train_briefly(*arguments, settings=(), **options):
         return train(*arguments, **{**options, "minutes": None, "steps": 1}, settings=QUICK_MODEL | dict(settings))
@@ -54,6 +58,28 @@ def test_python_examples_run(page, toy, toy_model, tmp_path, monkeypatch):
         if not needs_another_model(code):
             exec(compiled, names)
     assert names, "no example on this page can be run"
+
+
+def test_the_walk_throughs_scheme_acts_and_passes_the_contracts(monkeypatch):
+    exec(blocks("variants.md", "python")[0], names := {})
+    monkeypatch.setitem(SCHEMES, "logarithmic", names["logarithmic"])
+    model, weights = random_model(positions="logarithmic")
+    check_stepwise(model, weights)
+    check_isolation(model, weights, training=True)
+    with pytest.raises(tolka.TolkaError, match=r"linear cannot be combined with model\.positions=logarithmic"):
+        random_model(positions="logarithmic", encoder={"attention": "linear"})
+
+
+def test_the_code_that_the_variants_page_names_exists():
+    source = {path.relative_to(ROOT / "src/tolka").as_posix(): path.read_text() for path in ROOT.glob("src/**/*.py")}
+    text = PAGES["variants.md"].split("## Adding")[0]
+    assert [
+        each for each in re.findall(r"`([\w/]+\.py)`", text) if not any(path.endswith(each) for path in source)
+    ] == []
+    names = re.findall(r"`(?:[A-Z]\w+\.(\w+)|(\w+_attention)|(\w+)(?=` in\s`))`", text)
+    code = "".join(source.values())
+    assert len(names) > 10
+    assert [name for name in map("".join, names) if not re.search(rf"(def|class) {name}\b", code)] == []
 
 
 @pytest.mark.parametrize(("page", "arguments"), [(page, each) for page in PAGES for each in commands(page)])
@@ -72,7 +98,10 @@ def test_the_example_config_is_valid():
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("train.md", [name for name, _ in setting_types(Settings) if not name.startswith(("decoding.", "finetune."))]),
+        (
+            "train.md variants.md",
+            [name for name, _ in setting_types(Settings) if not name.startswith(("decoding.", "finetune."))],
+        ),
         ("finetune.md", [name for name, _ in setting_types(FinetuneConfig, "finetune.")]),
         ("translate.md", [name for name, _ in setting_types(DecodingConfig)]),
         ("translate.md", [field.name for field in dataclasses.fields(tolka.Translation)]),
@@ -80,7 +109,7 @@ def test_the_example_config_is_valid():
     ],
 )
 def test_every_setting_and_field_has_a_row_in_a_table(page, names):
-    first_cells = "".join(re.findall(r"^\|([^|]*)", PAGES[page], re.MULTILINE))
+    first_cells = "".join(re.findall(r"^\|([^|]*)", "\n".join(map(PAGES.get, page.split())), re.MULTILINE))
     assert [name for name in names if f"`{name}`" not in first_cells] == []
 
 

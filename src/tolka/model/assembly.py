@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from tolka.config.model import ModelConfig, Stack
-from tolka.model.attention import KINDS, segmented, sliding
+from tolka.model.attention import segmented, sites_of, sliding
 from tolka.model.combinations import check_combination
 from tolka.model.layers import AttentionBranch, CrossAttention, FeedForward, Residual, SelfAttention
 from tolka.model.parts import Embedding, Linear, Norm, Parameter, Site, Statistics
@@ -73,7 +73,7 @@ class _Stack:
     def self_attention(self, depth: int) -> SelfAttention:
         place, name = self._names(depth, "self_attention")
         plain = self._site(place, "encoder" if self.name == "encoder" else "causal")
-        sites = KINDS[self.own.attention].sites(self.config, plain, name)
+        sites = sites_of(self.own.attention, self.config, plain, name)
         if self.own.local_window:
             sites[".local"] = replace(plain, reach=sliding(self.config, self.own.local_window))
         branches = tuple(self._branch(replace(site, name=place + key), name + key) for key, site in sites.items())
@@ -81,7 +81,7 @@ class _Stack:
 
     def cross_attention(self, depth: int) -> CrossAttention:
         place, name = self._names(depth, "cross_attention")
-        (site,) = KINDS[self.config.cross_attention].sites(self.config, self._site(place, "cross"), name).values()
+        (site,) = sites_of(self.config.cross_attention, self.config, self._site(place, "cross"), name).values()
         width, key_width = self.config.width, site.key_value_heads * site.head_width
         query = self._linear(f"{name}.query", width, site.width, 1.0)
         key_value = self._linear(f"{name}.key_value", width, key_width, 1.0, self.beta)

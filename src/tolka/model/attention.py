@@ -8,7 +8,7 @@ import numpy as np
 from tolka.config.model import ModelConfig, StackConfig
 from tolka.model.parts import Hashing, Parameter, Reach, Site
 
-# From the settings, a dot-product site and a name for parameters, to sites whose results are summed. Each has
+# From the settings, a plain site and a name for parameters, to sites whose results are summed. Each has
 # projections of its own, which its key names.
 Builder = Callable[[ModelConfig, Site, str], dict[str, Site]]
 
@@ -16,18 +16,19 @@ Builder = Callable[[ModelConfig, Site, str], dict[str, Site]]
 @dataclass(frozen=True)
 class Kind:
     sites: Builder
+    method: str = "dot"  # The arithmetic, by which back ends know it.
     # What it cannot work with, and why: kinds of site, position hooks, "segment" and "key_value_heads".
     excludes: Mapping[str, str] = field(default_factory=dict)
 
 
-def dot(config: ModelConfig, site: Site, name: str) -> dict[str, Site]:
+def plain(config: ModelConfig, site: Site, name: str) -> dict[str, Site]:
     return {"": site}
 
 
 def additive(config: ModelConfig, site: Site, name: str) -> dict[str, Site]:
     """Bahdanau et al. 2015: score = w.tanh(q + k). The projections that make q and k are the paper's two matrices."""
     w = Parameter(f"{name}.score_weight", (site.heads, site.head_width), "table")
-    return {"": replace(site, method="additive", scale=1.0, score_weight=w)}
+    return {"": replace(site, scale=1.0, score_weight=w)}
 
 
 def window(config: ModelConfig, site: Site, name: str) -> dict[str, Site]:
@@ -48,28 +49,32 @@ def lsh(config: ModelConfig, site: Site, name: str) -> dict[str, Site]:
     """Reformer (Kitaev et al. 2020). The rotations are fixed, and NumPy promises never to change this generator."""
     shape = site.heads, site.head_width, config.lsh_rounds, config.lsh_buckets // 2
     rotations = np.random.RandomState(0).standard_normal(shape).astype(np.float32)
-    return {"": replace(site, method="lsh", hashing=Hashing(rotations, config.lsh_chunk))}
-
-
-def linear(config: ModelConfig, site: Site, name: str) -> dict[str, Site]:
-    """Katharopoulos et al. 2020: weights in proportion to (elu(q) + 1).(elu(k) + 1), in place of a softmax."""
-    return {"": replace(site, method="linear")}
+    return {"": replace(site, hashing=Hashing(rotations, config.lsh_chunk))}
 
 
 KINDS = {
-    "dot": Kind(dot),
-    "additive": Kind(additive, dict.fromkeys(("rotation", "relative_keys"), "those positions assume dot products")),
-    "window": Kind(window, {"cross": "a target position has no neighbours in the source"}),
+    "dot": Kind(plain),
+    "additive": Kind(
+        additive, "additive", dict.fromkeys(("rotation", "relative_keys"), "those positions assume dot products")
+    ),
+    "window": Kind(window, "dot", {"cross": "a target position has no neighbours in the source"}),
     "lsh": Kind(
         lsh,
+        "lsh",
         {
             "causal": "its sorted chunks depend on later tokens",
             "segment": "it sorts the whole input",
             **dict.fromkeys(("cross", "key_value_heads"), "its keys are its queries"),
         },
     ),
-    "linear": Kind(linear, dict.fromkeys(("score_bias", "relative_keys", "segment"), "it has no matrix of scores")),
+    "linear": Kind(
+        plain, "linear", dict.fromkeys(("score_bias", "relative_keys", "segment"), "it has no matrix of scores")
+    ),
 }
+
+
+def sites_of(kind: str, config: ModelConfig, site: Site, name: str) -> dict[str, Site]:
+    return KINDS[kind].sites(config, replace(site, method=KINDS[kind].method), name)
 
 
 def sliding(config: ModelConfig, each_side: int) -> Reach:

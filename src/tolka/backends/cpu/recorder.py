@@ -12,6 +12,7 @@ from tolka.backends.cpu.packing import Packer
 from tolka.backends.cpu.scratch import Buffer, tabulate
 from tolka.backends.cpu.simd.processor import PANEL, SPARSE_PANEL
 from tolka.config.model import Activation, ModelConfig
+from tolka.model.attention import KINDS
 from tolka.model.parts import Embedding, Linear, Norm, Site
 
 _ELEMENTWISE_COST = 8  # One value of a norm or the like, in multiplications of a matrix product.
@@ -22,8 +23,8 @@ _SPARSE_GAIN = 4
 
 def unsupported(config: ModelConfig) -> str | None:
     """The setting that the kernels lack for this model, which then runs on the torch back end."""
-    kinds = {name: kind for name, kind in config.variants().items() if name.endswith("attention")}
-    return next((f"model.{name}={kind}" for name, kind in kinds.items() if kind != "window"), None)
+    kinds = {name: str(kind) for name, kind in config.variants().items() if name.endswith("attention")}
+    return next((f"model.{name}={kind}" for name, kind in kinds.items() if KINDS[kind].method != "dot"), None)
 
 
 @dataclass(frozen=True)

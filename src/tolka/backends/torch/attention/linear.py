@@ -1,4 +1,4 @@
-"""Linear attention: with positive features in place of a softmax, the sum over keys can be taken before the query."""
+"""Linear attention (Katharopoulos et al. 2020): with positive features in place of a softmax, keys are summed first."""
 
 from collections.abc import Callable
 from dataclasses import replace
