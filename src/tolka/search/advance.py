@@ -22,21 +22,27 @@ def advance(
     groups: int,
     log_probabilities: Floats,
     tokens: Integers,
+    watched_scores: Floats,
     all_rules: Records,
     sentences: Records,
     endings: Records,
     history: Records,
     divisors: NDArray[np.float64],
-    cursors: Integers,
     done: Integers,
-) -> tuple[int, int]:
-    """Fill the next frontier, and list the finished sentences' slots in `done`. Returns the new (groups, rows)."""
-    rules, beam = all_rules[0], history.shape[2]
-    next_groups = next_rows = 0
+    cursors: Integers,
+) -> tuple[int, int, int]:
+    """Fill the next frontier, and list the finished sentences' slots in `done`. Those with phrases are passed over.
+
+    Returns the numbers of groups, of rows and of finished sentences.
+    """
+    rules, beam = all_rules[0], all_rules[0]["beam"]
+    next_groups = next_rows = finished = 0
     for group in range(groups):
         slot, first = frontier[SLOTS, group], frontier[OFFSETS, group]
         hypotheses = frontier[OFFSETS, group + 1] - first
         sentence, position = sentences[slot], frontier[POSITIONS, first]
+        if sentence["spellings"]:
+            continue
         length = position + 1
         at_limit = length >= sentence["max_length"]
         cut_off = at_limit and rules["force_end"] and position >= sentence["forced"]
@@ -52,24 +58,24 @@ def advance(
             token = tokens[first + parent, cursors[parent]]
             score = scores[first + parent] + log_probabilities[first + parent, cursors[parent]]
             cursors[parent] += 1
+            offered, watched = log_probabilities[first + parent], watched_scores[first + parent]
+            unknown = wants_unknown(rules, sentence, history[slot], position, parent, offered, watched)
             if token != rules["end"] and not at_limit:
-                row = next_rows + kept
-                next_frontier[TOKENS, row], next_frontier[POSITIONS, row] = token, length
-                next_frontier[PARENTS, row], next_scores[row] = first + parent, score
-                history[slot, position, kept]["token"], history[slot, position, kept]["parent"] = token, parent
+                link = history[slot, position, kept]
+                extend(next_frontier, next_scores, next_rows + kept, link, first, parent, length, token, score, unknown)
                 kept += 1
             elif rank < beam:
                 complete = token == rules["end"] and not cut_off
-                _finish(endings[slot], sentence, score / divisors[length], length, parent, token, complete)
+                finish(endings[slot], sentence, score / divisors[length], length, parent, token, complete, unknown)
             rank += 1
-        if kept == 0 or _may_stop(rules, sentence, endings[slot], next_scores[next_rows], divisors, length):
-            done[group - next_groups] = slot
+        if kept == 0 or may_stop(rules, sentence, endings[slot], next_scores[next_rows], divisors, length):
+            done[finished], finished = slot, finished + 1
         else:
             next_frontier[SLOTS, next_groups] = slot
             next_groups += 1
             next_rows += kept
             next_frontier[OFFSETS, next_groups] = next_rows
-    return next_groups, next_rows
+    return next_groups, next_rows, finished
 
 
 @kernel
@@ -85,8 +91,42 @@ def _best_parent(scores: Floats, log_probabilities: Floats, cursors: Integers, f
 
 
 @kernel
-def _finish(
-    endings: Records, sentence: Record, score: float, length: int, parent: int, token: int, complete: bool
+def wants_unknown(
+    rules: Record, sentence: Record, links: Records, position: int, parent: int, offered: Floats, watched: Floats
+) -> bool:
+    """Whether the unknown piece beats all that is offered, here or earlier in this hypothesis."""
+    if position > 0 and links[position - 1, parent]["wanted_unknown"]:
+        return True
+    return bool(rules["unknown"] >= 0 and position >= sentence["forced"] and watched[0] > offered[0])
+
+
+@kernel
+def extend(
+    frontier: Integers,
+    scores: Floats,
+    row: int,
+    link: Record,
+    first: int,
+    parent: int,
+    length: int,
+    token: int,
+    score: float,
+    unknown: bool,
+) -> None:
+    frontier[TOKENS, row], frontier[POSITIONS, row], frontier[PARENTS, row] = token, length, first + parent
+    scores[row], link["token"], link["parent"], link["wanted_unknown"] = score, token, parent, unknown
+
+
+@kernel
+def finish(
+    endings: Records,
+    sentence: Record,
+    score: float,
+    length: int,
+    parent: int,
+    token: int,
+    complete: bool,
+    unknown: bool,
 ) -> None:
     rank = sentence["finished"]
     while rank > 0 and endings[rank - 1]["score"] < score:
@@ -96,12 +136,12 @@ def _finish(
     if rank < len(endings):
         ending = endings[rank]
         ending["score"], ending["length"], ending["parent"] = score, length, parent
-        ending["token"], ending["complete"] = token, complete
+        ending["token"], ending["complete"], ending["wanted_unknown"] = token, complete, unknown
     sentence["finished"] = min(sentence["finished"] + 1, len(endings))
 
 
 @kernel
-def _may_stop(
+def may_stop(
     rules: Record, sentence: Record, endings: Records, best_score: float, divisors: NDArray[np.float64], length: int
 ) -> bool:
     """`first` asks only for a full beam of endings; the others also that the best open hypothesis trails them all."""

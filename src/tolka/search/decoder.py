@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tolka.model.parts import Floats, Integers
 
 FREE = -1
+NEW_WORD = -2  # In place of FREE, for a row whose next token must not continue a word.
+JOINS, OPENS = 1, 2  # Flags of a token: it continues a word; a word may follow it with no space.
 
 
 class Rows(NamedTuple):
@@ -24,6 +29,10 @@ class Request(NamedTuple):
     banned: Integers  # [vocabulary]: nonzero for tokens that no row is offered.
     constraints: Integers  # [rows or more, any]: the only token to offer, or FREE; then tokens to leave out; then FREE.
     seeds: Integers  # [slots], for a decoder that samples.
+    # [rows or more, any]: tokens whose probability is wanted whatever the constraints, and FREE for none. The
+    # first column is for the unknown piece. A decoder that samples gives it minus infinity unless it is the likeliest.
+    watched: Integers = np.zeros((0, 0), np.int64)
+    flags: NDArray[np.uint8] = np.zeros(0, np.uint8)  # [vocabulary], if a row has NEW_WORD.
 
 
 class Candidates(NamedTuple):
@@ -31,6 +40,7 @@ class Candidates(NamedTuple):
 
     log_probabilities: Floats  # [rows, tokens]
     tokens: Integers  # [rows, tokens]
+    watched: Floats  # [rows, any]: the log-probabilities of the request's watched tokens.
 
 
 class Caches(Protocol):

@@ -6,7 +6,7 @@ import numpy as np
 
 from tolka.config.decoding import DecodingConfig
 from tolka.model.parts import Floats, Integers
-from tolka.search.decoder import FREE, Candidates, ModelDecoder, Request, Rows
+from tolka.search.decoder import FREE, JOINS, NEW_WORD, Candidates, ModelDecoder, Request, Rows
 
 _SAMPLE_STRIDE = 32
 
@@ -29,13 +29,14 @@ class DenseDecoder:
         scores = _log_mean([log_softmax(member.logits(rows, parents)) for member in self._members])
         if not self._decoding.samples:
             return best_candidates(scores, request)
+        watched = _watched(scores, request)
         _constrain(scores, request)
+        watched[watched[:, 0] < scores.max(axis=1), 0] = -np.inf
         # A draw depends on nothing but its sentence's seed and its position, so the batch cannot change it.
-        chances = [
-            np.random.default_rng(key).random() for key in zip(request.seeds[rows.slots], rows.positions, strict=True)
-        ]
+        seeds = request.seeds[rows.slots].repeat(np.diff(rows.offsets))
+        chances = [np.random.default_rng(key).random() for key in zip(seeds, rows.positions, strict=True)]
         tokens = np.array([[_draw(row, self._decoding, chance)] for row, chance in zip(scores, chances, strict=True)])
-        return Candidates(np.take_along_axis(scores, tokens, axis=1), tokens)
+        return Candidates(np.take_along_axis(scores, tokens, axis=1), tokens, watched)
 
 
 def log_softmax(logits: Floats) -> Floats:
@@ -47,10 +48,10 @@ def log_softmax(logits: Floats) -> Floats:
 
 
 def best_candidates(scores: Floats, request: Request) -> Candidates:
-    _constrain(scores, request)
     shape = len(scores), request.tokens
-    best = Candidates(np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int64))
-    for row, log_probabilities, tokens in zip(scores, *best, strict=True):
+    best = Candidates(np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int64), _watched(scores, request))
+    _constrain(scores, request)
+    for row, log_probabilities, tokens in zip(scores, best.log_probabilities, best.tokens, strict=True):
         contenders = _contenders(row, request.tokens)
         ranked = contenders[np.argsort(-row[contenders], kind="stable")[: request.tokens]]
         log_probabilities[: len(ranked)], tokens[: len(ranked)] = row[ranked], ranked
@@ -75,11 +76,19 @@ def _log_mean(members: list[Floats]) -> Floats:
     return members[0]
 
 
+def _watched(scores: Floats, request: Request) -> Floats:
+    if not request.watched.size:
+        return np.zeros((len(scores), 0), np.float32)
+    return np.take_along_axis(scores, request.watched[: len(scores)], axis=1)
+
+
 def _constrain(scores: Floats, request: Request) -> None:
     banned = np.flatnonzero(request.banned)
     for row, constraints in zip(scores, request.constraints, strict=False):
         forced = constraints[0]
-        if forced == FREE:
+        if forced == NEW_WORD:
+            row[np.flatnonzero(request.flags & JOINS)] = -np.inf
+        if forced < 0:
             row[banned] = row[constraints[1 : 1 + np.argmax(constraints[1:] == FREE)]] = -np.inf
         else:
             row[:forced] = row[forced + 1 :] = -np.inf

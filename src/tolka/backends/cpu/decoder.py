@@ -27,7 +27,7 @@ class CpuDecoder:
         self._attach("local", MAX_TEAM * program.local_stride, np.float32)
         self._frame["max_length"], self._frame["local_stride"] = program.config.max_length, program.local_stride
         self._scratch_size = 0
-        self._best = Candidates(np.zeros((0, 0), np.float32), np.zeros((0, 0), np.int64))
+        self._best = Candidates(np.zeros((0, 0), np.float32), np.zeros((0, 0), np.int64), np.zeros((0, 0), np.float32))
         self.form_team(1)
 
     def form_team(self, size: int) -> None:
@@ -47,17 +47,18 @@ class CpuDecoder:
         self._run(self._program.encode, pack(sources, slots))
 
     def step(self, rows: Rows, parents: Integers, request: Request) -> Candidates:
-        count = request.tokens
-        if len(parents) > len(self._best.tokens) or count != self._best.tokens.shape[1]:
+        used, count, watched, best = len(parents), request.tokens, request.watched.shape[1], self._best
+        if used > len(best.tokens) or count != best.tokens.shape[1] or watched != best.watched.shape[1]:
             assert count <= SHORTLIST
-            size, self._frame["count"] = 2 * len(parents) * count, count
-            self._best = Candidates(
-                self._attach("best_scores", size, np.float32).reshape(-1, count),
-                self._attach("best_tokens", size, np.int64).reshape(-1, count),
+            room, self._frame["count"] = 2 * used, count
+            best = self._best = Candidates(
+                self._attach("best_scores", room * count, np.float32).reshape(room, count),
+                self._attach("best_tokens", room * count, np.int64).reshape(room, count),
+                self._attach("watched_scores", room * watched, np.float32).reshape(room, watched),
             )
         self._caches.step(rows, parents)
         self._run(self._program.step, rows, request)
-        return Candidates(self._best.log_probabilities[: len(parents)], self._best.tokens[: len(parents)])
+        return Candidates(best.log_probabilities[:used], best.tokens[:used], best.watched[:used])
 
     def logits(self, rows: Rows, parents: Integers) -> Floats:
         self._caches.step(rows, parents)
@@ -74,7 +75,7 @@ class CpuDecoder:
             self._scratch_size = len(self._attach("scratch", 2 * needed, np.float32))
         caches, program = self._caches, self._program
         tables = caches.sources, caches.cells, caches.ledger.ancestry
-        describe(self._frames, *rows, *tables, request.banned, request.constraints)
+        describe(self._frames, *rows, *tables, request.banned, request.constraints, request.watched, request.flags)
         interpret(program.instructions, part.first, part.last, self._frames, *program.precision)
 
     def _attach(self, field: str, count: int, dtype: object) -> np.ndarray:

@@ -118,6 +118,8 @@ def describe(
     ancestry: np.ndarray,
     banned: Integers,
     constraints: Integers,
+    watched: Integers,
+    flags: np.ndarray,
 ) -> None:
     """Enter a pass's arrays in the frame. Taking this many addresses in Python would outlast a small model's step."""
     frame = frames[0]
@@ -126,3 +128,4 @@ def describe(
     frame.offsets, frame.slots, frame.banned = offsets.ctypes.data, slots.ctypes.data, banned.ctypes.data
     frame.sources, frame.ancestry = sources.ctypes.data, ancestry.ctypes.data
     frame.constraints, frame.constraint_stride = constraints.ctypes.data, constraints.shape[1]
+    frame.watched, frame.watched_stride, frame.flags = watched.ctypes.data, watched.shape[1], flags.ctypes.data

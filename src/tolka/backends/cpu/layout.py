@@ -83,6 +83,7 @@ FRAME = np.dtype(
             *("tokens", "positions", "offsets", "slots"),
             *("sources", "cells", "ancestry"),  # [slots][cache's address, length]; each cell's address; see `Ledger`.
             *("banned", "constraints", "constraint_stride", "best_scores", "best_tokens"),
+            *("flags", "watched", "watched_stride", "watched_scores"),
         )
     ]
 )

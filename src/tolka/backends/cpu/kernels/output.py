@@ -2,7 +2,8 @@
 
 `survey` leaves in each row of its buffer: a base for each part of the vocabulary, each part's sum of exp(logit - base),
 and each thread's tally. A tally is the running sums and the base of the part in hand, then a shortlist as scores and
-tokens. `choose` combines them, in an order that no thread count changes.
+tokens. `choose` combines them, in an order that no thread count changes. Watched tokens' logits go straight to the
+frame, where `choose` normalises them.
 """
 
 import numpy as np
@@ -25,7 +26,7 @@ from tolka.backends.cpu.simd.vectors import (
     total,
 )
 from tolka.jit import kernel
-from tolka.search.decoder import FREE
+from tolka.search.decoder import FREE, JOINS, NEW_WORD
 
 _HEADROOM = np.float32(30)  # How far a logit may rise above the base before the base has to follow.
 
@@ -48,6 +49,25 @@ def survey(op: Record, frame: Record, precision: Precision, task: int, tasks: in
             summary = y + row * stride
             tally = _tally(summary, task)
             summary[part], summary[VOCABULARY_PARTS + part] = tally[LANES], total(load(tally))
+    first, last = share(-(-rows // TILE_ROWS), task, tasks)
+    for top in range(first * TILE_ROWS, last * TILE_ROWS, TILE_ROWS):
+        _watch(op, frame, precision, task, top)
+
+
+@kernel
+def _watch(op: Record, frame: Record, precision: Precision, task: int, top: int) -> None:
+    """Multiply the watched tokens' panels again, which is cheaper than looking for them in every panel."""
+    tile, stride, rows, held = local(frame, task), frame.watched_stride, min(TILE_ROWS, frame.rows - top), -1
+    for place in range(stride):  # Neighbouring rows mostly watch the same token here, and so share a product.
+        for row in range(rows):
+            token = pointer(frame.watched, np.int64)[(top + row) * stride + place]
+            if token != FREE:
+                if token // PANEL != held:
+                    held = token // PANEL
+                    product_tile(op, frame, precision, held, top, tile)
+                scales, bias = column_terms(op, token)
+                logit = tile[row * PANEL + token % PANEL] * row_scale(op, frame, top + row) * scales[0] + bias[0]
+                pointer(frame.watched_scores, np.float32)[(top + row) * stride + place] = logit
 
 
 @kernel
@@ -97,13 +117,16 @@ def choose(op: Record, frame: Record, precision: Precision, task: int, tasks: in
         for rank in range(count):
             pointer(frame.best_scores, np.float32)[row * count + rank] = merged[rank] - best - log_total
             pointer(frame.best_tokens, np.int64)[row * count + rank] = _tokens(merged)[rank]
+        watched = pointer(frame.watched_scores, np.float32) + row * frame.watched_stride
+        for place in range(frame.watched_stride):
+            watched[place] = watched[place] - best - log_total
 
 
 @kernel
 def _offer(frame: Record, row: int, logits: Pointer, first_token: int, shortlist: Pointer) -> None:
     """Enter a panel's tokens that are good enough and allowed. Those past the vocabulary score minus infinity."""
     constraints, count = pointer(frame.constraints, np.int64) + row * frame.constraint_stride, frame.count
-    if constraints[0] != FREE:
+    if constraints[0] >= 0:
         if 0 <= constraints[0] - first_token < PANEL:
             _insert(shortlist, count, logits[constraints[0] - first_token], constraints[0])
         return
@@ -116,6 +139,8 @@ def _offer(frame: Record, row: int, logits: Pointer, first_token: int, shortlist
             while constraints[place] != FREE and constraints[place] != token:
                 place += 1
             allowed = constraints[place] == FREE and not pointer(frame.banned, np.int64)[token]
+            if constraints[0] == NEW_WORD and pointer(frame.flags, np.uint8)[token] & JOINS:
+                allowed = False
             if allowed and logits[column] > shortlist[count - 1]:
                 _insert(shortlist, count, logits[column], token)
 
