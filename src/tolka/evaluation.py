@@ -16,10 +16,10 @@ from sacrebleu.metrics.chrf import CHRF
 
 from tolka.data.corpus import Corpus, Extent, aligned_pairs, as_paths
 from tolka.data.formats import holds_pairs
-from tolka.data.formats.reader import read_lines
 from tolka.errors import TolkaError, require_choice
 from tolka.files import PathLike
 from tolka.text.languages import UNSTATED, base_language, check_language_code
+from tolka.text.tables.reader import read_lines
 from tolka.translation.translator import Translator
 
 _LOCAL_TOKENIZERS = ("13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab")  # The others download a model.

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from tolka.data.formats import holds_pairs, open_reader
-from tolka.data.formats.reader import Reader, Skipped, read_lines
 from tolka.errors import TolkaError
 from tolka.files import PathLike
+from tolka.text.tables.reader import Reader, Skipped, read_lines
 
 _MOST_WARNINGS = 3
 

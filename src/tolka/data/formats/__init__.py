@@ -4,9 +4,9 @@ from pathlib import Path
 
 from tolka.data.formats.json_lines import JsonLines
 from tolka.data.formats.po import Catalogue
-from tolka.data.formats.reader import Reader, extension
-from tolka.data.formats.table import Table
 from tolka.data.formats.tmx import TranslationMemory
+from tolka.text.tables.reader import Reader, extension
+from tolka.text.tables.table import Table
 
 READERS: dict[str, type[Reader]] = {
     ".tsv": Table,

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from tolka.data.formats.labels import choose_sides, describe_mismatch, read_label
-from tolka.data.formats.reader import Entry, Reader, Skipped, one_line, read_lines
 from tolka.errors import TolkaError
+from tolka.text.tables.labels import choose_sides, describe_mismatch, read_label
+from tolka.text.tables.reader import Entry, Reader, Skipped, one_line, read_lines
 
 _DECODER = msgspec.json.Decoder(dict[str, Any])
 

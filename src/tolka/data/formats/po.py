@@ -1,18 +1,14 @@
 """gettext catalogues."""
 
-import gettext
-import re
 from collections.abc import Iterator
 from functools import cached_property
-
-import polib
 
 from tolka.data.formats.labels import fitting
 from tolka.data.formats.reader import Entry, Reader, Skipped, one_line, open_bytes
 from tolka.errors import TolkaError
+from tolka.text.lines import decode, naming
 
-_FALSE_LINE_ENDS = re.compile("[\v\f\x1c-\x1e\x85\u2028\u2029]")  # polib would end a line at each.
-_SEVERAL = 5  # A count that takes the general plural in languages that have more than one.
+_UNUSED = "that are untranslated, fuzzy or obsolete"
 
 
 class Catalogue(Reader):
@@ -21,31 +17,27 @@ class Catalogue(Reader):
 
     @cached_property
     def _entries(self) -> list[Entry]:
+        from tolka.documents import catalogue  # Babel's parser is slow to import.
+
         with open_bytes(self.path) as stream:
             content = stream.read()
-        try:
-            text = content.decode(polib.detect_encoding(content))
-            catalogue = polib.pofile(_FALSE_LINE_ENDS.sub(" ", text) + "\n", encoding="utf-8")
-            forms = _plural_forms(catalogue.metadata.get("Plural-Forms", ""))
-        except UnicodeError as error:
-            raise TolkaError(f"{self.path} is not in the charset that its header names; save it as UTF-8") from error
-        except (OSError, ValueError, ZeroDivisionError) as error:
-            raise TolkaError(f"{self.path} is not a valid PO file: {error}") from error
-        backwards = self._is_backwards(catalogue.metadata.get("Language", ""))
+        lines = decode(content, str(self.path), 1, catalogue.encoding_of(content)).removeprefix("\ufeff").split("\n")
+        with naming(str(self.path)):
+            messages = catalogue.read_entries(lines)
+            fields = catalogue.header_fields(messages)
+            rule = catalogue.plural_rule(fields.get("plural-forms", ""))
+        backwards = self._is_backwards(fields.get("language", ""))
         entries: list[Entry] = []
-        for message in catalogue:
-            line = message.linenum or 1
-            pairs = [(message.msgid, message.msgstr)]
-            if message.msgid_plural:
-                translations = (message.msgstr_plural.get(form, "") for form in forms)
-                pairs = list(zip((message.msgid, message.msgid_plural), translations, strict=True))
-            for original, translation in pairs:
-                if message.obsolete or message.fuzzy or not translation.strip():
-                    entries.append(Skipped(line, "that are untranslated, fuzzy or obsolete"))
+        for message in (each for each in messages if not each.is_header):
+            forms = (rule.singular, rule.plural) if rule and len(message.originals) > 1 else (0, 1)
+            for original, form in zip(message.originals, forms, strict=False):
+                translation = "".join(message.translations[form : form + 1])
+                if "fuzzy" in message.flags or not translation.strip():
+                    entries.append(Skipped(message.line + 1, _UNUSED))
                 else:
                     source, target = (translation, original) if backwards else (original, translation)
-                    entries.append((line, one_line(source), one_line(target)))
-        return entries
+                    entries.append((message.line + 1, one_line(source), one_line(target)))
+        return entries + [Skipped(at, _UNUSED) for at, line in enumerate(lines, 1) if line.startswith("#~ msgid")]
 
     def _is_backwards(self, language: str) -> bool:
         """Whether the catalogue's translations are in the source language."""
@@ -57,10 +49,3 @@ class Catalogue(Reader):
         if self.target:
             raise TolkaError(f"{self.path} holds translations into {language}, not {self.target}")
         return False
-
-
-def _plural_forms(header: str) -> tuple[int, int]:
-    """Which translations stand for the singular and the plural. In Arabic the first is for zero."""
-    formula = re.search(r"\bplural *=([^;]+)", header)
-    form = gettext.c2py(formula[1] if formula and "EXPRESSION" not in formula[1] else "n != 1")
-    return form(1), form(_SEVERAL)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import NoReturn
 from xml.parsers import expat
 
-from tolka.data.formats.labels import Label, choose_sides, describe_mismatch
-from tolka.data.formats.reader import Entry, Reader, Skipped, one_line, open_bytes
 from tolka.errors import TolkaError
+from tolka.text.tables.labels import Label, choose_sides, describe_mismatch
+from tolka.text.tables.reader import Entry, Reader, Skipped, one_line, open_bytes
 
 _CODES = frozenset(("bpt", "ept", "it", "ph", "ut"))  # They hold the original document's markup, not text.
 _BLOCK_BYTES = 2**18

@@ -9,11 +9,13 @@ from functools import cached_property
 from itertools import islice, tee
 from typing import NamedTuple, TypeAlias
 
-from tolka.data.formats.labels import Label, choose_sides, describe_mismatch, read_label
-from tolka.data.formats.reader import Entry, Reader, Skipped, extension, one_line, read_lines
 from tolka.errors import TolkaError
+from tolka.text.tables.labels import Label, choose_sides, describe_mismatch, read_label
+from tolka.text.tables.reader import Entry, Reader, Skipped, extension, one_line, read_lines
 
 Row: TypeAlias = tuple[int, list[str]]  # The line on which it starts, and its cells.
+
+ABOVE_TABLE = "above the table"
 
 _PLAIN_SEPARATORS = ("\t", "|||")
 _CSV_SEPARATORS = (",", ";", "|")
@@ -41,7 +43,7 @@ class Table(Reader):
         for line, cells in self._rows(separator, quoted):
             if line < start or cells == header:
                 if cells != header and (_filled(cells) > 1 or not header):
-                    yield Skipped(line, "above the table")
+                    yield Skipped(line, ABOVE_TABLE)
                 continue
             rows += 1
             if len(cells) == width or (len(cells) >= needed and not _filled(cells[width:])):

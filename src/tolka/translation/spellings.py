@@ -1,0 +1,108 @@
+"""The forms in which a target term may stand in a translation: as text, and as the tokens of a `Phrase`."""
+
+import bisect
+import functools
+import unicodedata
+import weakref
+from typing import Any
+
+from tolka.search.decoder import JOINS, OPENS
+from tolka.search.phrases import Phrase, Spellings
+from tolka.text.tokenizer import Tokenizer, pieces_of, starts_word
+
+# Scripts in which a word need not stand between spaces.
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Tibetan}\p{Line_Break=SA}ー]"
+
+_LETTER = rf"[\w--{UNSPACED}]"
+_OPENING = r"[\p{Ps}\p{Pi}\p{Pd}\"'’/¿¡]$"
+_ENDING_LETTERS = 3
+_COMPOUND_LETTERS = 5  # A longer word that starts with fewer letters of a term is most often another word.
+_INFLECTIONS = 5  # Of one spelling: each costs the search a little in every step.
+
+
+@functools.cache
+def pattern(expression: str) -> Any:
+    """Importing `regex` would slow the start of every translation."""
+    import regex
+
+    return regex.compile(expression, regex.VERSION1)
+
+
+def find_uses(term: str, text: str) -> list[tuple[int, int]]:
+    """The words that start with `term`, with capitals or not, and have no more of an ending than it may take."""
+    uses = set()
+    for form in {term, _capitalised(term), term.upper()}:
+        for spelled in {form, unicodedata.normalize("NFKC", form)}:
+            start = -1
+            while (start := text.find(spelled, start + 1)) >= 0:
+                end = start + len(spelled)
+                if start and _is_letter(text[start - 1]) and _is_letter(term[0]):
+                    continue
+                ending = pattern(f"{_LETTER}*").match(text, end)[0] if _is_letter(term[-1]) else ""
+                if not ending or (ending.isalpha() and (_is_open(term) or len(ending) <= _longest_ending(term))):
+                    uses.add((start, end + len(ending)))
+    return sorted(uses)
+
+
+def phrase_for(text: str, tokenizer: Tokenizer) -> Phrase | None:
+    """`text` as a word of its own, which the model may inflect. None if the vocabulary cannot spell it."""
+    vocabulary = _vocabularies.get(tokenizer) or _vocabularies.setdefault(tokenizer, _Vocabulary(tokenizer))
+
+    def spellings(word: str, before: str) -> Spellings:
+        context, tokens = tokenizer.encode(before.strip()), tokenizer.encode(before + word)
+        written = tokenizer.decode(tokens)
+        if tokenizer.unknown in tokens or tokens[: len(context)] != context or len(tokens) == len(context):
+            return ()
+        if unicodedata.normalize("NFKC", written) != unicodedata.normalize("NFKC", before + word):
+            return ()
+        *stem, last = tokens[len(context) :]
+        inflected = vocabulary.extensions(tokenizer.piece(last), _longest_ending(text))
+        return tuple((*stem, token) for token in (last, *inflected))
+
+    spaced, attached = spellings(text, ". ") or spellings(text, ""), spellings(text, "(")
+    if not spaced:
+        return None
+    first = spellings(_capitalised(text), "") or spellings(text, "")
+    if pattern(UNSPACED).match(text) and attached and not pattern(r"\p{Hangul}").match(text):
+        spaced, attached = attached, ()
+    closed = _is_letter(text[-1]) and not _is_open(text)
+    return Phrase(spaced, first=first, attached=attached, closed=closed, flags=vocabulary.flags)
+
+
+class _Vocabulary:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        pieces = pieces_of(tokenizer)
+        joining, opening = pattern(_LETTER).match, pattern(_OPENING).search
+        self.flags = bytes(
+            JOINS * bool(joining(piece) and not starts_word(piece)) + OPENS * bool(opening(piece)) for piece in pieces
+        )
+        self._sorted = sorted(zip(pieces, range(len(pieces)), strict=True))
+
+    def extensions(self, piece: str, letters: int) -> list[int]:
+        """The commonest tokens that are `piece` and up to so many small letters."""
+        first, last = (bisect.bisect(self._sorted, (piece + edge,)) for edge in ("\0", "\U0010ffff"))
+        endings = ((longer[len(piece) :], token) for longer, token in self._sorted[first:last])
+        allowed = [
+            (len(end), token) for end, token in endings if len(end) <= letters and end.isalpha() and end.islower()
+        ]
+        return [token for _, token in sorted(allowed)[:_INFLECTIONS]]
+
+
+_vocabularies: weakref.WeakKeyDictionary[Tokenizer, _Vocabulary] = weakref.WeakKeyDictionary()
+
+
+def _capitalised(term: str) -> str:
+    """`iPhone` stays as it is."""
+    return term[0].title() + term[1:] if term.split()[0].islower() else term
+
+
+def _is_letter(character: str) -> bool:
+    return bool(pattern(_LETTER).match(character))
+
+
+def _longest_ending(term: str) -> int:
+    return max(0, min(_ENDING_LETTERS, len(term) - 2)) if term[-1].isalpha() and _is_letter(term[-1]) else 0
+
+
+def _is_open(term: str) -> bool:
+    return len(term) >= _COMPOUND_LETTERS and term[-1].isalpha()
