@@ -1,12 +1,13 @@
 """Writing files so that a failure loses nothing."""
 
+import io
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import IO, BinaryIO, TypeAlias
 
 from tolka.errors import TolkaError
 
@@ -40,6 +41,17 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def is_open_as(path: Path, stream: io.IOBase | IO[str]) -> bool:
+    with suppress(OSError):  # The stream may be text in memory.
+        return path.is_file() and os.path.samestat(path.stat(), os.fstat(stream.fileno()))
+    return False
+
+
+def require_other_file(output: Path, source: io.IOBase) -> None:
+    if is_open_as(output, source):
+        raise TolkaError(f"{output} is the input file; choose another output")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -1,7 +1,7 @@
 """What a format is given, and the limits that all formats share.
 
-A format is a module with `translate(text: str, translate: Translate) -> str`. It gets the document without its byte-order
-mark and with its own line ends, and raises `TolkaError` if it cannot read it.
+A format is a module with `translate(text: str, translate: Translate) -> str`. It gets the document without its
+byte-order mark and with its own line ends, and raises `TolkaError` if it cannot read it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

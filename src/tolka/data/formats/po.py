@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from tolka.data.formats.labels import fitting
-from tolka.data.formats.reader import Entry, Reader, Skipped, one_line, open_bytes
 from tolka.errors import TolkaError
-from tolka.text.lines import decode, naming
+from tolka.text.lines import naming
+from tolka.text.tables.labels import fitting
+from tolka.text.tables.reader import Entry, Reader, Skipped, one_line, open_bytes
 
 _UNUSED = "that are untranslated, fuzzy or obsolete"
 
@@ -21,7 +21,10 @@ class Catalogue(Reader):
 
         with open_bytes(self.path) as stream:
             content = stream.read()
-        lines = decode(content, str(self.path), 1, catalogue.encoding_of(content)).removeprefix("\ufeff").split("\n")
+        try:
+            lines = content.decode(catalogue.encoding_of(content)).removeprefix("\ufeff").split("\n")
+        except UnicodeError as error:
+            raise TolkaError(f"{self.path} is not in the charset that its header names; save it as UTF-8") from error
         with naming(str(self.path)):
             messages = catalogue.read_entries(lines)
             fields = catalogue.header_fields(messages)
