@@ -38,6 +38,8 @@ class Task(NamedTuple):
     prefix: tuple[int, ...] = ()  # Tokens that must follow those. With the end mark last, the search only scores.
     seed: int = 0
     phrases: tuple[Phrase, ...] = ()  # Each must stand in the target, and no two share a token.
+    # With phrases: the least log-probability worth finding. The search is then quicker, and may find nothing.
+    floor: float = -np.inf
 
 
 class Hypothesis(NamedTuple):
@@ -86,7 +88,7 @@ class BeamSearch:
         for key, slot, task in zip(keys, slots, tasks, strict=True):
             forced = task.opening + task.prefix
             self._keys[slot], self._request.seeds[slot] = key, task.seed
-            spellings = self._add_phrases(slot, task.phrases, task.max_length - len(forced) - 1) if task.phrases else 0
+            spellings = self._add_phrases(slot, task) if task.phrases else 0
             self._sentences[slot] = (task.max_length, len(forced), len(task.opening), task.start, 0, spellings)
             self._forced[slot, : len(forced)] = forced
             frontier[TOKENS, self._rows], frontier[SLOTS, self.active] = task.start, slot
@@ -129,7 +131,9 @@ class BeamSearch:
         )
         counts = advance(*arguments, self._cursors)
         if tables:
-            counts = advance_constrained(*arguments, *tables.arrays, request.watched, tables.ranking, *counts)
+            counts = advance_constrained(
+                *arguments, *tables.arrays, request.watched, tables.floors, tables.ranking, *counts
+            )
         self.active, self._rows, finished = counts
         self._frontier, self._next_frontier = self._next_frontier, frontier
         self._scores, self._next_scores = self._next_scores, self._scores
@@ -141,14 +145,16 @@ class BeamSearch:
         finally:
             self._release(slots)
 
-    def _add_phrases(self, slot: int, phrases: Sequence[Phrase], room: int) -> int:
+    def _add_phrases(self, slot: int, task: Task) -> int:
         """Returns the number of spellings to follow."""
         if self._tables is None:
             request = self._request
             self._tables = PhraseTables(len(self._keys), self._width, request.tokens, len(request.banned))
             watched = np.pad(request.watched, ((0, 0), (0, WATCHED)), constant_values=FREE)
             self._phrase_request = request._replace(watched=watched, flags=self._tables.flags)
-        spellings, self._unmet[slot] = self._tables.fill(slot, phrases, room)
+        room = task.max_length - len(task.opening) - len(task.prefix) - 1
+        spellings, self._unmet[slot] = self._tables.fill(slot, task.phrases, room)
+        self._tables.floors[slot] = task.floor
         return spellings
 
     def _release(self, slots: list[int]) -> None:
@@ -159,7 +165,7 @@ class BeamSearch:
 
     def _results(self, slot: int) -> list[Hypothesis]:
         _, _, opening, _, finished, _ = self._sentences[slot].item()
-        if not finished:
+        if not finished and not (self._tables and slot in self._unmet and self._tables.floors[slot] > -np.inf):
             raise TolkaError("the search found no translation: the settings ban every token, or the model has diverged")
         results, unmet, endings = [], self._unmet.get(slot, ()), self._endings[slot, : min(finished, self._n_best)]
         for score, length, parent, token, complete, unknown in endings.tolist():

@@ -16,6 +16,8 @@ from tolka.search.decoder import FREE, NEW_WORD, OPENS
 from tolka.search.phrases import ATTACHED, FIRST, LATER, NONE, Bytes
 from tolka.search.state import OFFSETS, POSITIONS, SLOTS, STOP_FIRST, STOP_NEVER, TOKENS, Record, Records
 
+_MARGIN = 7  # In a search with a floor: how far a hypothesis may trail the best.
+
 
 @entry_point
 def watch(
@@ -78,6 +80,7 @@ def advance_constrained(
     all_met: Bytes,
     flags: Bytes,
     watched: Integers,
+    floors: Floats,
     ranking: Records,
     next_groups: int,
     next_rows: int,
@@ -99,7 +102,7 @@ def advance_constrained(
             state, met = states[slot, now, row - first], all_met[slot, now, row - first]
             place = _place(sentence, position, flags, frontier[TOKENS, row])
             # A hypothesis that the model would end has nothing more to say, except what it owes.
-            spent = state["owed"] > 0 and tokens[row, 0] == rules["end"] and rules["stop"] != STOP_NEVER
+            spent = state["spent"] or (tokens[row, 0] == rules["end"] and rules["stop"] != STOP_NEVER)
             for column in range(offered + watched.shape[1] - 1):
                 if column < offered:
                     token, cost = tokens[row, column], log_probabilities[row, column]
@@ -111,15 +114,20 @@ def advance_constrained(
                     token, cost = watched[row, column - offered + 1], watched_scores[row, column - offered + 1]
                     if token == FREE:
                         break
-                if not cost > -np.inf:
+                if not scores[row] + cost > floors[slot]:
                     continue
                 candidate = ranking[len(ranking) - 1]
                 _follow(spellings, letters, state, met, place, token, candidate)
                 candidate["score"], candidate["row"], candidate["token"] = scores[row] + cost, row, token
-                candidate["ends"] = at_limit or token == rules["end"]
+                candidate["ends"], candidate["spent"] = (
+                    at_limit or token == rules["end"],
+                    spent and candidate["owed"] > 0,
+                )
                 room = 0 if candidate["ends"] else sentence["max_length"] - 1 - length
                 if candidate["needed"] <= room:
                     count = _enter(ranking, count, rules["beam"])
+        while count and floors[slot] > -np.inf and ranking[count - 1]["score"] < ranking[0]["score"] - _MARGIN:
+            count -= 1
         _select(ranking[:count], rules["beam"], history.shape[2])
         kept = 0
         for candidate in ranking[:count]:
@@ -155,7 +163,7 @@ def _may_stop(
     """The first endings are often those of hypotheses that rushed through their phrases, so `first` waits for better."""
     if not may_stop(rules, sentence, endings, best_score, divisors, length):
         return False
-    return bool(rules["stop"] != STOP_FIRST or best_score / divisors[length] <= endings[0]["score"])
+    return bool(rules["stop"] != STOP_FIRST or best_score <= endings[0]["score"] * divisors[endings[0]["length"]])
 
 
 @kernel

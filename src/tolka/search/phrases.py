@@ -40,6 +40,7 @@ STATE = np.dtype(
         # The step that led here.
         ("newly_met", np.int32),  # Spellings, or NONE.
         ("returned", np.int32),
+        ("spent", np.int32),  # The model would have ended by now.
         ("score", np.float32),
         ("row", np.int32),
         ("token", np.int32),
@@ -66,6 +67,7 @@ class PhraseTables:
     def __init__(self, slots: int, width: int, candidates: int, vocabulary: int) -> None:
         self._spellings, self._letters = np.zeros((slots, 1), SPELLING), np.zeros((slots, 1), np.int64)
         self._states, self._met = np.zeros((slots, 2, width), STATE), np.zeros((slots, 2, width, 1), np.uint8)
+        self.floors = np.zeros(slots, np.float32)
         self.flags = np.zeros(vocabulary, np.uint8)
         self.ranking = np.zeros(width * (candidates + WATCHED) + 1, STATE)
         self._flagged = False
