@@ -48,6 +48,7 @@ class Hypothesis(NamedTuple):
     complete: bool  # False if the length limit cut it off.
     unmet: tuple[int, ...] = ()  # The indices of the phrases that did not fit below the length limit.
     wanted_unknown: bool = False  # Whether the unknown piece was ever the model's first choice.
+    log_probability: float = 0  # The score without the length penalty.
 
 
 class BeamSearch:
@@ -171,5 +172,7 @@ class BeamSearch:
         for score, length, parent, token, complete, unknown in endings.tolist():
             trace_back(self._history, slot, length - 1, parent, self._traced)
             tokens = self._traced[opening : length - 1].tolist() + ([] if token == self._end else [token])
-            results.append(Hypothesis(tokens, score, bool(complete), unmet, bool(unknown)))
+            results.append(
+                Hypothesis(tokens, score, bool(complete), unmet, bool(unknown), score * self._divisors.item(length))
+            )
         return results

@@ -1,4 +1,7 @@
-"""Glossaries: which terms a sentence holds, and whether its translation uses them."""
+"""Glossaries: which terms a sentence holds, and whether its translation uses them.
+
+`terms.py` says how to get them into a translation: phrases alone leave the model's own word beside most terms.
+"""
 
 import os
 import unicodedata

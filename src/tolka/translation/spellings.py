@@ -31,14 +31,14 @@ def pattern(expression: str) -> Any:
 def find_uses(term: str, text: str) -> list[tuple[int, int]]:
     """The words that start with `term`, with capitals or not, and have no more of an ending than it may take."""
     uses = set()
-    for form in {term, _capitalised(term), term.upper()}:
+    for form in {term, capitalised(term), term.upper()}:
         for spelled in {form, unicodedata.normalize("NFKC", form)}:
             start = -1
             while (start := text.find(spelled, start + 1)) >= 0:
                 end = start + len(spelled)
-                if start and _is_letter(text[start - 1]) and _is_letter(term[0]):
+                if start and is_letter(text[start - 1]) and is_letter(term[0]):
                     continue
-                ending = pattern(f"{_LETTER}*").match(text, end)[0] if _is_letter(term[-1]) else ""
+                ending = pattern(f"{_LETTER}*").match(text, end)[0] if is_letter(term[-1]) else ""
                 if not ending or (ending.isalpha() and (_is_open(term) or len(ending) <= _longest_ending(term))):
                     uses.add((start, end + len(ending)))
     return sorted(uses)
@@ -62,10 +62,10 @@ def phrase_for(text: str, tokenizer: Tokenizer) -> Phrase | None:
     spaced, attached = spellings(text, ". ") or spellings(text, ""), spellings(text, "(")
     if not spaced:
         return None
-    first = spellings(_capitalised(text), "") or spellings(text, "")
+    first = spellings(capitalised(text), "") or spellings(text, "")
     if pattern(UNSPACED).match(text) and attached and not pattern(r"\p{Hangul}").match(text):
         spaced, attached = attached, ()
-    closed = _is_letter(text[-1]) and not _is_open(text)
+    closed = is_letter(text[-1]) and not _is_open(text)
     return Phrase(spaced, first=first, attached=attached, closed=closed, flags=vocabulary.flags)
 
 
@@ -91,17 +91,17 @@ class _Vocabulary:
 _vocabularies: weakref.WeakKeyDictionary[Tokenizer, _Vocabulary] = weakref.WeakKeyDictionary()
 
 
-def _capitalised(term: str) -> str:
+def capitalised(term: str) -> str:
     """`iPhone` stays as it is."""
     return term[0].title() + term[1:] if term.split()[0].islower() else term
 
 
-def _is_letter(character: str) -> bool:
+def is_letter(character: str) -> bool:
     return bool(pattern(_LETTER).match(character))
 
 
 def _longest_ending(term: str) -> int:
-    return max(0, min(_ENDING_LETTERS, len(term) - 2)) if term[-1].isalpha() and _is_letter(term[-1]) else 0
+    return max(0, min(_ENDING_LETTERS, len(term) - 2)) if term[-1].isalpha() and is_letter(term[-1]) else 0
 
 
 def _is_open(term: str) -> bool:
