@@ -14,7 +14,7 @@ from tolka.config.training import VocabularyConfig
 from tolka.data.corpus import Corpus
 from tolka.data.vocabulary import learn_vocabulary, sample_texts
 from tolka.text.lines import MAX_LINE_BYTES, read_blocks
-from tolka.text.sentences import split_sentences
+from tolka.text.sentences import find_sentences
 from tolka.text.tokenizer import pieces_of
 
 
@@ -65,7 +65,8 @@ def test_splitting_loses_nothing():
     atoms = [*"ab .!?\n\t\"'()。字é\u2028\x85", "Dr. ", "Yes. ", "👩🏽‍🚒"]
     for _ in range(500):
         text = "".join(chance.choices(atoms, k=chance.randrange(40)))
-        assert "".join(split_sentences(text, chance.choice(["en", "zh-TW", "xx"]))) == text
+        ranges = find_sentences(text, chance.choice(["en", "zh", "xx"]))
+        assert "".join(text[start:end] for start, end in ranges) == "".join(text.splitlines())
 
 
 def test_learned_vocabulary_spells_any_text(toy):

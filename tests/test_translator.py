@@ -2,14 +2,12 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 from conftest import T5_SMALL, lines, texts
 
 import tolka
-from tolka.store.load import load_model
-from tolka.text.languages import UNSTATED
-from tolka.translation.segments import Segmenter
 
 
 def german(translator, text, **options):
@@ -38,13 +36,12 @@ def test_text_without_words_is_returned_unchanged(t5, text):
 
 
 @pytest.mark.parametrize("split", [True, False])
-def test_overlong_text_is_cut_into_pieces_and_says_so(toy, toy_model, toy_translator, split):
-    text, model = ", ".join(line.lower().rstrip(".") for line in lines(toy / "test.en")[:80]), load_model(toy_model)
-    pieces = [model.source_tokenizer.decode(each) for each in Segmenter(model, UNSTATED).plan(text, split).sources]
-    assert " ".join(pieces) == text
-    result = german(toy_translator, text, split=split)
-    assert result.text == " ".join(texts(toy_translator.translate(pieces, split=False)))
-    assert any(f"in {len(pieces)} pieces" in warning for warning in result.warnings)
+def test_overlong_text_is_cut_into_pieces_and_says_so(toy, toy_translator, split):
+    text = ", ".join(line.lower().rstrip(".") for line in lines(toy / "test.en")[:80])
+    result = german(toy_translator, text, split=split, align=True)
+    assert any("pieces" in warning for warning in result.warnings)
+    translated = sorted(start for start, *_ in result.alignment)
+    assert max(later - start for start, later in pairwise([0, *translated, len(text)])) < len(text) / 4
 
 
 def test_overlong_raw_text_is_refused(t5):
@@ -55,10 +52,6 @@ def test_overlong_raw_text_is_refused(t5):
 def test_the_unknown_piece_is_never_written(t5):
     assert "⁇" in german(t5, "Open the window.", raw=True).text
     assert german(t5, "Open the window.").text.startswith("Das Fenster öffne")
-
-
-def test_characters_that_the_model_cannot_read_are_reported(t5):
-    assert "'龘'" in german(t5, "The sign reads 龘.").warnings[0]
 
 
 def test_result_is_independent_of_batch_and_threads(toy, t5):

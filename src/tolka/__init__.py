@@ -7,10 +7,12 @@ from tolka.errors import TolkaError
 
 if TYPE_CHECKING:
     from tolka.data.toy import write_toy_corpus as write_toy_corpus
+    from tolka.documents import translate_document as translate_document
     from tolka.evaluation import Evaluation as Evaluation
     from tolka.evaluation import compare as compare
     from tolka.evaluation import evaluate as evaluate
     from tolka.store.export import export as export
+    from tolka.text.spans import Annotated as Annotated
     from tolka.training import TrainingResult as TrainingResult
     from tolka.training import train as train
     from tolka.translation.results import Alternative as Alternative
@@ -24,8 +26,10 @@ __version__ = "0.1.0"
 # Imported on first use, so that `tolka --help` does not wait for Numba.
 _EXPORTS = {
     "data.toy": ["write_toy_corpus"],
+    "documents": ["translate_document"],
     "evaluation": ["Evaluation", "compare", "evaluate"],
     "store.export": ["export"],
+    "text.spans": ["Annotated"],
     "training": ["TrainingResult", "train"],
     "translation.results": ["Alternative", "Translation"],
     "translation.summary": ["ModelInfo", "info"],

@@ -68,6 +68,7 @@ def add_length_penalty(parser: argparse._ActionsContainer) -> None:
 
 def add_search(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-split", action="store_true", help="treat each line as one segment")
+    parser.add_argument("--glossary", metavar="FILE", help="a TSV or CSV file of terms and their translations")
     group = parser.add_argument_group("search")
     for name, (kind, placeholder, purpose) in _SEARCH.items():
         group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=placeholder, help=purpose)
@@ -87,5 +88,5 @@ def open_translator(arguments: argparse.Namespace) -> "tolka.Translator":
 
 
 def translation_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("source", "target", "raw", "prefix", "length_penalty", "length_exponent", "sample", *_SEARCH)
+    names = ("source", "target", "raw", "prefix", "glossary", "length_penalty", "length_exponent", "sample", *_SEARCH)
     return {"split": not arguments.no_split, **{name: getattr(arguments, name) for name in names}}

@@ -57,13 +57,10 @@ class JsonTokenizer:
         token: int | None = self._inner.token_to_id(piece)
         return token
 
-    def unknown_text(self, text: str) -> list[str]:
+    def offsets(self, text: str) -> list[tuple[int, int]]:
         encoding = self._inner.encode(text, add_special_tokens=False)
-        return [
-            text[slice(*span)]
-            for token, span in zip(encoding.ids, encoding.offsets, strict=True)
-            if token == self.unknown
-        ]
+        spelled = (self._without_marks([token]) for token in encoding.ids)
+        return [span for tokens, span in zip(spelled, encoding.offsets, strict=True) for _ in tokens]
 
     def non_text_tokens(self) -> list[int]:
         line_breaks = [self.token(piece) for piece in ("Ċ", "č", "<0x0A>", "<0x0D>")]

@@ -47,8 +47,8 @@ class SentencePieceTokenizer:
         token = self._processor.piece_to_id(piece)
         return token if self.piece(token) == piece else None
 
-    def unknown_text(self, text: str) -> list[str]:
-        return [piece for piece in self._processor.encode(text, out_type=str) if self.token(piece) is None]
+    def offsets(self, text: str) -> list[tuple[int, int]]:
+        return list(self._processor.encode(text, out_type="offset_mapping")["offsets"])
 
     def non_text_tokens(self) -> list[int]:
         marks = compress(count(), self._processor.is_control(list(range(self.size))))
@@ -89,8 +89,8 @@ class RenumberedTokenizer:
     def token(self, piece: str) -> int | None:
         return self.ids.get(piece)
 
-    def unknown_text(self, text: str) -> list[str]:
-        return [piece for piece in self._processor.encode(text, out_type=str) if piece not in self.ids]
+    def offsets(self, text: str) -> list[tuple[int, int]]:
+        return list(self._processor.encode(text, out_type="offset_mapping")["offsets"])
 
     def non_text_tokens(self) -> list[int]:
         unused = (token for token in range(self.size) if token not in self._pieces)

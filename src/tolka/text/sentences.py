@@ -1,26 +1,50 @@
 """Cutting text into the sentences that the model translates one by one."""
 
 import re
+from collections.abc import Iterator
+from itertools import pairwise
 
 import sentencex
 
-from tolka.text.languages import base_language
+from tolka.text.spans import HELD, Range
 
-_LINE_BREAK = re.compile(r"([\n\r\v\f\x85\u2028\u2029])")
-_LETTER = re.compile(r"[^\W\d_]")
+_LINE = re.compile(r"[^\n\r\v\f\x85\u2028\u2029]+")
+_might_have_several = re.compile(r"[^ \"-\-/->@-~](?!\Z)").search  # Anything but ASCII's other signs could end one.
+has_words = re.compile(r"[^\W\d_]").search
+# From the best kind of place to cut to the worst. Each match ends at one.
+_CUTS = [
+    re.compile(each)
+    for each in (
+        r"[.!?][\"'”’)]? |[。！？]",
+        r"[;:] |[；：]| [-–—] ",
+        r", |[，、]",
+        r"\s",
+        rf"[^{HELD}](?![\u0300-\u036f])|{HELD}(?!{HELD})",
+    )
+]
+BETWEEN_CLAUSES, BETWEEN_WORDS, ANYWHERE = 3, 4, 5
 
 
-def split_sentences(text: str, language: str) -> list[str]:
-    """Sentences with their spacing, and line breaks. Joined, they give `text` back."""
-    code = base_language(language)
-    return [sentence for line in _LINE_BREAK.split(text) for sentence in _split_line(line, code)]
+def find_sentences(prose: str, language: str, split: bool = True) -> Iterator[Range]:
+    """In a masked text, with their spacing. A line break always ends one."""
+    for line in _LINE.finditer(prose):
+        if not split or not _might_have_several(line[0]):
+            yield line.span()
+            continue
+        # Slicing at the boundaries keeps every character, whatever the splitter makes of unusual text.
+        boundaries = sentencex.get_sentence_boundaries(language, line[0].replace(HELD, "X"))
+        starts = [line.start() + boundary["start_index"] for boundary in boundaries[1:]]
+        yield from pairwise([line.start(), *starts, line.end()])
 
 
-def has_words(text: str) -> bool:
-    return _LETTER.search(text) is not None
-
-
-def _split_line(line: str, language: str) -> list[str]:
-    # Slicing at the boundaries keeps every character, whatever the splitter makes of unusual text.
-    starts = [boundary["start_index"] for boundary in sentencex.get_sentence_boundaries(language, line)][1:]
-    return [line[start:end] for start, end in zip([0, *starts], [*starts, len(line)], strict=True)]
+def cut(prose: str, start: int, end: int, parts: int, worst: int, leeway: float) -> list[Range]:
+    """Up to so many parts. A cut may stray from its even place by `leeway` of a part, for a better kind of place."""
+    width, places = (end - start) / parts, {start, end}
+    for part in range(1, parts):
+        even = start + part * width
+        first, last = max(start, int(even - leeway * width) - 1), min(end, int(even + leeway * width) + 2)
+        for kind in _CUTS[:worst]:
+            if found := [each.end() for each in kind.finditer(prose, first, last) if each.end() < last]:
+                places.add(min((abs(place - even), place) for place in found)[1])
+                break
+    return list(pairwise(sorted(places)))

@@ -1,6 +1,7 @@
 """What the rest of tolka asks of a tokenizer."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Protocol
 
 
@@ -24,8 +25,8 @@ class Tokenizer(Protocol):
 
     def token(self, piece: str) -> int | None: ...
 
-    def unknown_text(self, text: str) -> list[str]:
-        """The stretches of `text` that the vocabulary cannot spell."""
+    def offsets(self, text: str) -> list[tuple[int, int]]:
+        """The characters of each token that `encode` gives."""
 
     def non_text_tokens(self) -> list[int]:
         """The unknown piece, marks of all kinds, and control characters."""
@@ -33,6 +34,13 @@ class Tokenizer(Protocol):
 
 def pieces_of(tokenizer: Tokenizer) -> list[str]:
     return [tokenizer.piece(token) for token in range(tokenizer.size)]
+
+
+def written_offsets(tokenizer: Tokenizer, tokens: Sequence[int]) -> list[tuple[int, int]]:
+    """The characters of each token in what `decode` gives. A character in several tokens belongs to the last."""
+    text = tokenizer.decode(tokens)
+    beginnings = (tokenizer.decode(tokens[:count]) for count in range(len(tokens) + 1))
+    return list(pairwise(accumulate((len(each) if text.startswith(each) else 0 for each in beginnings), max)))
 
 
 def starts_word(piece: str) -> bool:

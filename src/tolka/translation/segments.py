@@ -1,91 +1,215 @@
-"""From a text to the sources that the model sees, and from their translations back to a text."""
+"""From a text to the sentences that the model translates."""
 
-from collections.abc import Sequence
+import math
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
+from operator import attrgetter
+from typing import TYPE_CHECKING, TypeVar
 
 from tolka.errors import TolkaError
 from tolka.store.stored import StoredModel
-from tolka.text.languages import Direction, spaces_between_sentences
-from tolka.text.sentences import has_words, split_sentences
-from tolka.text.tokenizer import continues_character, starts_word
-from tolka.translation.framing import Framing
+from tolka.text.alphabet import Alphabet
+from tolka.text.icu import find_choices
+from tolka.text.placeholders import find_placeholders, might_have_placeholders
+from tolka.text.repeats import chant_cuts, repeated_pairs
+from tolka.text.sentences import ANYWHERE, BETWEEN_CLAUSES, BETWEEN_WORDS, cut, find_sentences, has_words
+from tolka.text.spans import HELD, Range, Role, Span, masked, merged
+from tolka.translation.drafts import Draft
+from tolka.translation.readings import Reader, Reading, Source
 
-_CLAUSE_ENDS = tuple(",;:.!?")
-_UNSPACED_CLAUSE_ENDS = tuple("，；：。！？、")
+if TYPE_CHECKING:
+    from tolka.translation.glossary import Glossary, Term
+
+MOST_STAND_INS = 12  # In one sentence. Models lose track of more.
+MOST_SPANS = 64  # Of any kind, respellings aside.
+_LONG = 200  # Characters of a sentence that may be halved between any two words.
+_CHANTED_PAIRS = 4
+_MOST_WARNINGS = 20
+_START = attrgetter("start")
+_Placed = TypeVar("_Placed", Span, "Term")
 
 
-@dataclass
-class Plan:
-    """A text as `sources` to translate, and the `gaps` before, between and after them that are kept as they are."""
+@dataclass(slots=True)
+class Sentence:
+    start: int
+    end: int
+    reading: Reading  # The first.
+    drafts: list[Draft] = field(default_factory=list)  # The best first, once it is translated.
 
-    sources: list[tuple[int, ...]] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=lambda: [""])
-    warnings: list[str] = field(default_factory=list)
 
-    def join(self, translations: Sequence[str]) -> str:
-        return self.gaps[0] + "".join(text + gap for text, gap in zip(translations, self.gaps[1:], strict=True))
+@dataclass(slots=True)
+class Passage:
+    """A text. All that lies outside its sentences is copied."""
+
+    text: str
+    prose: str  # The text, masked.
+    spans: Sequence[Span] = ()
+    kept: Sequence[Range] = ()
+    prefix: str = ""
+    fragment: bool = False  # Whether it is a branch of a longer message.
+    sentences: list[Sentence] = field(default_factory=list)
+    branches: Sequence[tuple[Range, "Passage"]] = ()  # Of its ICU choices.
+    terms: Sequence["Term"] = ()
+    warnings: tuple[str, ...] = ()
+
+    def all_branches(self) -> Iterator["Passage"]:
+        for _, branch in self.branches:
+            yield branch
+            yield from branch.all_branches()
 
 
 class Segmenter:
-    def __init__(self, model: StoredModel, direction: Direction) -> None:
-        self._tokenizer, self._language = model.source_tokenizer, direction.source.code
-        self.framing = Framing(model.manifest, direction)
-        self._embedded = model.manifest.model.source_vocabulary_size or model.manifest.model.vocabulary_size
-        self._room = self.framing.source_room
-        self._segment_length = min(model.manifest.segment_length, self._room)
-        self._joiner = " " if spaces_between_sentences(direction.target.code) else ""
+    def __init__(
+        self, reader: Reader, alphabet: Alphabet, model: StoredModel, split: bool, glossary: "Glossary | None"
+    ) -> None:
+        self._reader, self._alphabet, self._split, self._glossary = reader, alphabet, split, glossary
+        self._tokenizer, self._piece_length = model.target_tokenizer, min(model.manifest.segment_length, reader.room)
+        self._limit = self._piece_length if split else reader.room
 
-    def raw(self, text: str) -> Plan:
-        tokens = self._encode(text)
-        if len(tokens) > self._room:
-            raise TolkaError(f"{text[:40]!r}... has {len(tokens):,} tokens, past the model's limit of {self._room}")
-        return Plan([self.framing.source(tokens)], ["", ""])
+    def raw(self, text: str, kept: Sequence[Range], prefix: str) -> Passage:
+        if kept:
+            raise TolkaError("the raw model cannot protect a part of a text; leave out --raw (raw=)")
+        return Passage(text, text, sentences=[Sentence(0, len(text), self._reader.raw(text, prefix))])
 
-    def plan(self, text: str, split: bool) -> Plan:
-        plan = Plan()
-        for sentence in split_sentences(text, self._language) if split else [text]:
-            if not has_words(sentence):
-                plan.gaps[-1] += sentence
+    def plan(self, text: str, kept: Sequence[Range], prefix: str, counts: bool | None = None) -> Passage:
+        """`counts` is given for a branch of an ICU choice: whether `#` stands for its number."""
+        passage = Passage(text, text, (), kept, prefix, counts is not None)
+        if kept or might_have_placeholders(text) or not self._alphabet.reads(text):
+            self._protect(passage, bool(counts))
+        if self._glossary:
+            self._add_terms(passage, self._glossary)
+        if passage.spans:
+            passage.warnings = _untranslated(passage)
+        ranges = find_sentences(passage.prose, self._reader.languages[0], self._split)
+        passage.sentences = self._sentences(passage, ranges, prefix, self._limit)
+        return passage
+
+    def halves(self, passage: Passage, sentence: Sentence) -> list[Sentence]:
+        """Nothing if the sentence has no good place to cut, or is to stay whole."""
+        worst = BETWEEN_WORDS if sentence.end - sentence.start > _LONG else BETWEEN_CLAUSES
+        ranges = cut(passage.prose, sentence.start, sentence.end, 2, worst, 0.7) if self._split else []
+        return self._sentences(passage, ranges, sentence.reading.source.prefix, self._limit) if ranges[1:] else []
+
+    def _protect(self, passage: Passage, counts: bool) -> None:
+        """Each kind of span is looked for in the prose that the earlier kinds leave."""
+        text = passage.text
+
+        def add(spans: Iterable[Span]) -> None:
+            if spans := list(spans):
+                passage.spans = merged(text, [*passage.spans, *spans])
+                passage.prose = masked(text, passage.spans)
+
+        add(Span(start, end, Role.NAME if start < end else Role.MARK) for start, end in passage.kept)
+        if choices := find_choices(passage.prose):
+            kept = sorted(passage.kept)
+            branches = []
+            for choice in choices:
+                for start, end in choice.branches:
+                    inside = kept[bisect_left(kept, (start,)) : bisect_left(kept, (end,))]
+                    moved = [(first - start, last - start) for first, last in inside]
+                    branches.append(((start, end), self.plan(text[start:end], moved, "", choice.counts or counts)))
+            passage.branches = branches
+            add(Span(choice.start, choice.end, Role.VALUE) for choice in choices)
+        add(find_placeholders(passage.prose))
+        if counts:
+            add(Span(*sign.span(), Role.VALUE, numeric=True) for sign in re.finditer("#", passage.prose))
+        if HELD in text:
+            add(Span(*held.span(), Role.NAME) for held in re.finditer(f"{HELD}+", text))
+        if not self._alphabet.reads(passage.prose.replace(HELD, "")):
+            add(self._alphabet.find(passage.prose))
+
+    def _add_terms(self, passage: Passage, glossary: "Glossary") -> None:
+        """A term that the model cannot read or cannot write becomes a span, which is written as its translation."""
+        from tolka.translation.glossary import phrase_for
+
+        terms, carried, covered = [], [], set()
+        for term in glossary.find(masked(passage.text, (span for span in passage.spans if span.role > Role.WORD))):
+            inside = _within(passage.spans, term.start, term.end)
+            held = sum(span.end - span.start for span in inside if span.is_word)
+            if held != passage.prose.count(HELD, term.start, term.end):
+                continue  # It is part of an identifier.
+            unreadable = any(span.is_word for span in inside) or not phrase_for(term.target, self._tokenizer)
+            if unreadable and all(span.role <= Role.WORD or span.role is Role.RESPELLED for span in inside):
+                carried.append(Span(term.start, term.end, Role.NAME, text=term.target))
+                covered.update(inside)
+            else:
+                terms.append(term)
+        passage.terms = terms
+        if carried:
+            passage.spans = sorted([*carried, *(span for span in passage.spans if span not in covered)], key=_START)
+            passage.prose = masked(passage.text, passage.spans)
+
+    def _sentences(self, passage: Passage, ranges: Iterable[Range], prefix: str, limit: int) -> list[Sentence]:
+        """Without their spacing, and in pieces where they are too much for the model."""
+        sentences: list[Sentence] = []
+        for start, end in ranges:
+            prose = passage.prose[start:end]
+            if not has_words(prose):
                 continue
-            core = sentence.strip()
-            before, _, after = sentence.partition(core)
-            plan.gaps[-1] += before
-            for tokens in self._pieces(core, self._segment_length if split else self._room, plan.warnings):
-                if plan.sources and plan.gaps[-1] in ("", " "):
-                    plan.gaps[-1] = self._joiner
-                plan.sources.append(self.framing.source(tokens))
-                plan.gaps.append("")
-            plan.gaps[-1] += after
-        return plan
+            start, end = start + len(prose) - len(prose.lstrip()), start + len(prose.rstrip())
+            found = self._sentence_or_parts(passage, start, end, "" if sentences else prefix, limit)
+            if isinstance(found, Sentence):
+                sentences.append(found)
+            elif found[1:]:
+                earlier = passage.warnings[:_MOST_WARNINGS]
+                pieces = self._sentences(passage, found, "" if sentences else prefix, self._piece_length)
+                passage.warnings = (*earlier, f"a long sentence was translated in {len(pieces):,} pieces")
+                sentences += pieces
+            else:
+                passage.warnings = (*passage.warnings[:_MOST_WARNINGS], f"{prose[:30]!r} does not fit, and was copied")
+        return sentences
 
-    def _pieces(self, sentence: str, limit: int, warnings: list[str]) -> list[list[int]]:
-        """The sentence's tokens: whole, or in pieces if there are more than `limit`."""
-        tokens = self._encode(sentence)
-        if self._tokenizer.unknown in tokens:
-            lacking = ", ".join(map(repr, list(dict.fromkeys(self._tokenizer.unknown_text(sentence)))[:8]))
-            warnings.append(f"the model's vocabulary lacks {lacking}, which the translation leaves out")
-        if len(tokens) <= limit:
-            return [tokens]
-        pieces, start = [], 0
-        while len(tokens) - start > self._segment_length:
-            places = range(start + self._segment_length // 2, start + self._segment_length + 1)
-            _, cut = max((self._ease_of_cut(tokens[place - 1], tokens[place]), place) for place in places)
-            pieces.append(tokens[start:cut])
-            start = cut
-        warnings.append(f"a sentence of {len(tokens):,} tokens was translated in {len(pieces) + 1:,} pieces")
-        return [*pieces, tokens[start:]]
+    def _sentence_or_parts(
+        self, passage: Passage, start: int, end: int, prefix: str, limit: int
+    ) -> Sentence | list[Range]:
+        first, last, spans = _with_tags(passage, start, end) if passage.spans else (start, end, [])
+        if not spans or (load := _load(spans)) <= 1:
+            terms = _within(passage.terms, first, last) if passage.terms else ()
+            reading = self._reader.read(
+                Source(passage.text[first:last], passage.prose[first:last], spans, terms, prefix)
+            )
+            if self._split and repeated_pairs(reading.tokens) >= _CHANTED_PAIRS:
+                places = [start + place for place in chant_cuts(passage.prose[start:end])]
+                if places:
+                    return list(pairwise([start, *places, end]))
+            if len(reading.tokens) <= limit:
+                return Sentence(first, last, reading)
+            load = len(reading.tokens) / self._piece_length
+        return cut(passage.prose, start, end, math.ceil(1.2 * load), ANYWHERE, 0.2)
 
-    def _ease_of_cut(self, before: int, after: int) -> int:
-        """Highest after a clause, then between words; lowest inside a character."""
-        if continues_character(self._tokenizer.piece(after)):
-            return -1
-        text, between_words = self._tokenizer.decode([before]), starts_word(self._tokenizer.piece(after))
-        if text.endswith(_UNSPACED_CLAUSE_ENDS) or (between_words and text.endswith(_CLAUSE_ENDS)):
-            return 2
-        return int(between_words)
 
-    def _encode(self, text: str) -> list[int]:
-        tokens = self._tokenizer.encode(text)
-        if self._tokenizer.size > self._embedded and max(tokens, default=0) >= self._embedded:
-            raise TolkaError(f"the tokenizer gave id {max(tokens)}, but the model has only {self._embedded} embeddings")
-        return tokens
+def _load(spans: list[Span]) -> float:
+    """How many sentences it takes to carry them."""
+    words, protected = sum(span.is_word for span in spans), sum(span.role is not Role.RESPELLED for span in spans)
+    return max(words / MOST_STAND_INS, protected / MOST_SPANS)
+
+
+def _with_tags(passage: Passage, start: int, end: int) -> tuple[int, int, list[Span]]:
+    """The sentence's range and spans, with the tags at its edges whose partners are inside it."""
+    partners = [span.partner for span in _within(passage.spans, start, end)[: MOST_SPANS + 1] if span.partner]
+    first, last = start, end
+    for opens, closes in partners:
+        if 0 < start - opens < _LONG * 10 and _is_blank(passage.prose[opens:start]):
+            first = min(first, opens)
+        elif 0 < closes - end < _LONG * 10 and _is_blank(passage.prose[end:closes]):
+            last = max(last, closes)
+    return first, last, [span.moved(-first) for span in _within(passage.spans, first, last)]
+
+
+def _within(items: Sequence[_Placed], start: int, end: int) -> Sequence[_Placed]:
+    """Those that start there."""
+    return items[bisect_left(items, start, key=_START) : bisect_left(items, end, key=_START)]
+
+
+def _untranslated(passage: Passage) -> tuple[str, ...]:
+    """A name is copied with good right, and so is a sign."""
+    words = (passage.text[span.start : span.end] for span in passage.spans if span.role is Role.WORD)
+    foreign = dict.fromkeys(repr(word[:30]) for word in words if word.isalpha() and not word[0].isupper())
+    return (f"the model's vocabulary cannot spell {', '.join([*foreign][:5])}: copied, not translated",) * bool(foreign)
+
+
+def _is_blank(prose: str) -> bool:
+    return not prose.strip(" ")

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -9,30 +10,21 @@ import numpy as np
 from tolka.config.decoding import DecodingConfig
 from tolka.config.resolve import overridden
 from tolka.errors import TolkaError
-from tolka.search.beam import SearchRules, Task
+from tolka.search.beam import Phrase, SearchRules, Task
 from tolka.store.stored import StoredModel
-from tolka.text.languages import UNSTATED, choose_direction
-from tolka.translation.segments import Segmenter
+from tolka.text.languages import Direction
+from tolka.translation.framing import Framing
 
 _SAMPLING_OFF = {"sample": False, "mbr": 0, "temperature": 1, "top_k": 0, "top_p": 1}
 
 
 class Setup:
-    """All that follows from a model, two language codes and decoding settings."""
+    """All that follows from a model, a direction and decoding settings."""
 
-    def __init__(
-        self,
-        model: StoredModel,
-        source: str | None,
-        target: str | None,
-        raw: bool,
-        changes: Mapping[str, object],
-    ) -> None:
-        manifest, marks = model.manifest, model.manifest.tokens
-        bare = raw and source is None and target is None
-        self.direction = UNSTATED if bare else choose_direction(manifest.routes, source, target)
-        self.segmenter = Segmenter(model, self.direction)
-        self._start, self._opening = self.segmenter.framing.start, self.segmenter.framing.opening
+    def __init__(self, model: StoredModel, direction: Direction, raw: bool, changes: Mapping[str, object]) -> None:
+        manifest, marks, self.direction = model.manifest, model.manifest.tokens, direction
+        self.raw, self.framing = raw, Framing(manifest, self.direction)
+        self._start, self._opening = self.framing.start, self.framing.opening
         decoding, self._tokenizer = _decoding(manifest.decoding, changes), model.target_tokenizer
         self._longest = min(manifest.model.max_length, (decoding.max_length or 2**31) + len(self._opening))
         # A limit that the caller set holds as it is. So does the model's own in raw mode.
@@ -52,33 +44,39 @@ class Setup:
             decoding,
             min_length=max(decoding.min_length, not raw and self._longest > 1),
         )
-        self.rules = SearchRules(decoding, marks.end, banned)
+        self.rules = SearchRules(decoding, marks.end, banned, -1 if raw else self._tokenizer.unknown)
+        n_best = decoding.n_best if decoding.samples else decoding.width
+        self.whole_beam = replace(self.rules, decoding=msgspec.structs.replace(decoding, n_best=n_best))
+        self._samples = decoding.samples
 
-    def tasks(self, source: tuple[int, ...], prefix: tuple[int, ...] = ()) -> list[Task]:
-        """One for beam search, or one for each sample."""
-        decoding, longest = self.rules.decoding, self._longest
+    def tasks(self, tokens: Sequence[int], start: str = "", phrases: tuple[Phrase, ...] = ()) -> list[Task]:
+        """One for beam search, or one for each sample. The translation must open with `start`."""
+        decoding, longest, source = self.rules.decoding, self._longest, self.framing.source(tokens)
+        prefix = tuple(self._tokenizer.encode(start)) if start else ()
         given = len(self._opening) + len(prefix)
         if self._by_ratio:
             expected = int(decoding.max_length_ratio * len(source)) + decoding.max_length_extra
+            if phrases:
+                expected += sum(len(phrase.spellings[0]) for phrase in phrases)
             longest = min(longest, max(expected, decoding.min_length + 1) + given)
         if given >= longest:
             raise TolkaError(f"a prefix of {len(prefix):,} tokens leaves no room below the limit of {longest}")
         if self._tokenizer.unknown in prefix:
             raise TolkaError(f"the prefix {self._quoted(prefix)} has characters that the model's vocabulary lacks")
-        task = Task(source, self._start, longest, self._opening, prefix)
-        if not decoding.samples:
+        task = Task(source, self._start, longest, self._opening, prefix, 0, phrases)
+        if not self._samples:
             return [task]
         sentence = zlib.crc32(np.array(source, "<i4").tobytes())
         seeds = np.random.default_rng([decoding.seed, sentence]).integers(2**63, size=decoding.samples).tolist()
         return [task._replace(seed=seed) for seed in seeds]
 
-    def scoring_task(self, source: tuple[int, ...], target: list[int]) -> Task:
+    def scoring_task(self, tokens: Sequence[int], target: list[int]) -> Task:
         length = len(self._opening) + len(target) + 1
         if length > self._model_limit:
             raise TolkaError(
                 f"the translation {self._quoted(target)} is past the model's limit of {self._model_limit} tokens"
             )
-        return Task(source, self._start, length, self._opening, (*target, self.rules.end))
+        return Task(self.framing.source(tokens), self._start, length, self._opening, (*target, self.rules.end))
 
     def _quoted(self, tokens: Sequence[int]) -> str:
         text = self._tokenizer.decode(tokens)

@@ -3,19 +3,32 @@
 import functools
 import os
 import threading
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from tolka.backends.cpu.engine import PRECISIONS, CpuEngine
 from tolka.backends.engine import Engine
 from tolka.errors import TolkaError, require_choice, require_torch
 from tolka.files import PathLike
 from tolka.hardware import resolve_threads
-from tolka.search.beam import Hypothesis, Task
+from tolka.search.beam import Hypothesis, SearchRules, Task
 from tolka.store.load import load_model
 from tolka.store.stored import StoredModel
-from tolka.translation.results import Translation, assemble_translation
+from tolka.text.alphabet import Alphabet
+from tolka.text.languages import UNSTATED, Direction, choose_direction
+from tolka.text.spans import Annotated, Range
+from tolka.translation.readings import Reader
+from tolka.translation.restoring import needs_alignment
+from tolka.translation.results import Translation, Writer
+from tolka.translation.rounds import Rounds
 from tolka.translation.scheduler import search_all
+from tolka.translation.segments import Segmenter
+from tolka.translation.stand_ins import StandIns
 from tolka.translation.tasks import Setup
+
+if TYPE_CHECKING:
+    from tolka.model.parts import Floats
+    from tolka.translation.glossary import Glossary
 
 Model = PathLike | StoredModel
 
@@ -53,7 +66,9 @@ class Translator:
         self._model = members[0]
         self._engines = [_make_engine(member, backend, self.precision, self.threads) for member in members]
         self._lock = threading.Lock()
-        self._setups = functools.lru_cache(16, typed=True)(functools.partial(_setup, self._model))
+        self._setups = functools.lru_cache(16, typed=True)(functools.partial(_make_setup, self._model))
+        self._alphabet = Alphabet(self._model.source_tokenizer, self._model.target_tokenizer)
+        self._stand_ins: dict[Direction, StandIns] = {}
 
     def languages(self, source: str | None = None, target: str | None = None) -> tuple[str, str]:
         """The model's own codes for these. If none or several fit, the error lists what the model has."""
@@ -62,13 +77,15 @@ class Translator:
 
     def translate(
         self,
-        texts: str | Iterable[str],
+        texts: str | Annotated | Iterable[str | Annotated],
         source: str | None = None,
         target: str | None = None,
         *,
         split: bool = True,
         raw: bool = False,
         prefix: str | Iterable[str] = "",
+        glossary: "Mapping[str, str] | PathLike | Glossary | None" = None,
+        align: bool = False,
         **decoding: int | float | str | None,
     ) -> list[Translation]:
         """One translation for each text, in order. A single string counts as a list of one.
@@ -79,31 +96,27 @@ class Translator:
             raw: the bare model and search, with no handling of text. A model that needs a task prefix or language
                 marks gets them only if a language is named.
             prefix: what every translation must start with, or one such string for each text.
+            glossary: source terms and the translations that they must get, or a TSV or CSV file of them.
+            align: fill in each result's `alignment`.
             decoding: changes to the model's `DecodingConfig`, such as `beam=1`, `n_best=3` or `temperature=0.7`.
         """
-        setup, checked = self._setup(source, target, raw, **decoding), _checked(texts)
-        prefixes = _checked(
-            [prefix or ""] * len(checked) if isinstance(prefix, str | None) else prefix, "prefix", len(checked)
-        )
-        plans = [setup.segmenter.raw(text) if raw else setup.segmenter.plan(text, split) for text in checked]
-        tokenizer = self._model.target_tokenizer
-        tasks = [
-            [
-                setup.tasks(tokens, tuple(tokenizer.encode(start.strip())) if start and not number else ())
-                for number, tokens in enumerate(plan.sources)
-            ]
-            for plan, start in zip(plans, prefixes, strict=True)
-        ]
-        found = self._search(setup, (task for text in tasks for sentence in text for task in sentence))
-        return [
-            assemble_translation(
-                plan,
-                [[hypothesis for task in sentence for hypothesis in found[task]] for sentence in text],
-                tokenizer,
-                setup.rules.decoding,
-            )
-            for plan, text in zip(plans, tasks, strict=True)
-        ]
+        setup, (checked, kept) = self._setup(source, target, raw, **decoding), _annotated(texts)
+        if isinstance(prefix, str | None):
+            prefixes = [_checked(prefix or "", "prefix")[0].strip()] * len(checked)
+        else:
+            prefixes = [each.strip() for each in _checked(prefix, "prefix", len(checked))]
+        reader = self._reader(setup)
+        segmenter = Segmenter(reader, self._alphabet, self._model, split, _glossary(glossary, setup))
+        passages = list(map(segmenter.raw if raw else segmenter.plan, checked, kept, prefixes))
+        parts = [*passages, *(part for passage in passages if passage.branches for part in passage.all_branches())]
+        rounds = Rounds(self._model, setup, reader, self._search)
+        rounds.translate(parts, segmenter)
+        sentences = (sentence for part in parts for sentence in part.sentences)
+        placing = [each for each in sentences if align or (each.reading.rewrite and needs_alignment(each.reading))]
+        n_best = setup.rules.decoding.n_best
+        if placing:
+            rounds.align([draft for sentence in placing for draft in sentence.drafts[:n_best]], self._align)
+        return list(map(Writer(reader.languages[1], n_best, raw, align).translation, passages))
 
     def score(
         self,
@@ -122,11 +135,12 @@ class Translator:
             self._setup(source, target, raw, **penalty, beam=1, n_best=1),
             _checked(texts),
         )
+        reader = self._reader(setup)
         tasks = [
-            setup.scoring_task(setup.segmenter.raw(text).sources[0], self._model.target_tokenizer.encode(translation))
+            setup.scoring_task(reader.raw(text).tokens, self._model.target_tokenizer.encode(translation))
             for text, translation in zip(checked, _checked(translations, "translation", len(checked)), strict=True)
         ]
-        found = self._search(setup, tasks)
+        found = self._search(setup.rules, tasks)
         return [found[task][0].score for task in tasks]
 
     def _setup(self, source: str | None, target: str | None, raw: bool, /, **decoding: object) -> Setup:
@@ -138,15 +152,52 @@ class Translator:
                 raise TolkaError(f"bad setting {name}: it cannot be a {type(value).__name__}")
         return self._setups(source, target, raw, **decoding)
 
-    def _search(self, setup: Setup, tasks: Iterable[Task]) -> dict[Task, list[Hypothesis]]:
-        distinct = list(dict.fromkeys(tasks))
+    def _reader(self, setup: Setup) -> Reader:
+        return Reader(self._model, setup, functools.partial(self._stand_ins_for, setup.direction))
+
+    def _stand_ins_for(self, direction: Direction) -> StandIns:
+        """Found on first need, with settings of their own, so that they are the same for every call."""
+        if direction not in self._stand_ins:
+            model = self._model
+            setup = Setup(model, direction, False, {"beam": 1, "n_best": 1, "min_length": 0, "max_length": 24})
+
+            def translate(texts: list[str]) -> list[str]:
+                sources = [model.source_tokenizer.encode(text)[: setup.framing.source_room] for text in texts]
+                tasks = [setup.tasks(tokens)[0] for tokens in sources]
+                found = self._search(setup.rules, tasks)
+                return [model.target_tokenizer.decode(found[task][0].tokens) for task in tasks]
+
+            self._stand_ins[direction] = StandIns(model.source_tokenizer, model.target_tokenizer, translate)
+        return self._stand_ins[direction]
+
+    def _search(self, rules: SearchRules, tasks: Iterable[Task]) -> dict[Task, list[Hypothesis]]:
+        if not (distinct := list(dict.fromkeys(tasks))):
+            return {}
         with self._lock:
-            return dict(zip(distinct, search_all(self._engines, setup.rules, distinct), strict=True))
+            return dict(zip(distinct, search_all(self._engines, rules, distinct), strict=True))
+
+    def _align(self, pairs: Sequence[tuple[Task, Hypothesis]]) -> list["Floats"]:
+        from tolka.translation.alignment import align_tokens
+
+        with self._lock:
+            return align_tokens(self._engines[0], pairs)
 
 
-def _setup(model: StoredModel, source: str | None, target: str | None, raw: bool, /, **decoding: object) -> Setup:
+def _make_setup(model: StoredModel, source: str | None, target: str | None, raw: bool, /, **decoding: object) -> Setup:
     changes = {name: value for name, value in decoding.items() if value is not None}
-    return Setup(model, source, target, raw, changes)
+    bare = raw and source is None and target is None
+    return Setup(model, UNSTATED if bare else choose_direction(model.manifest.routes, source, target), raw, changes)
+
+
+def _glossary(glossary: "Mapping[str, str] | PathLike | Glossary | None", setup: Setup) -> "Glossary | None":
+    if glossary is None:
+        return None
+    if setup.raw:
+        raise TolkaError("the raw model takes no glossary; leave out --raw (raw=)")
+    from tolka.translation.glossary import load_glossary
+
+    stated = setup.direction != UNSTATED
+    return load_glossary(glossary, *(language.code for language in setup.direction if stated))
 
 
 def _make_engine(model: StoredModel, backend: str, precision: str, threads: int) -> Engine:
@@ -156,6 +207,19 @@ def _make_engine(model: StoredModel, backend: str, precision: str, threads: int)
     from tolka.backends.torch.decoder import TorchEngine
 
     return TorchEngine(model.transformer, model.weights, threads)
+
+
+def _annotated(texts: str | Annotated | Iterable[str | Annotated]) -> tuple[list[str], list[Sequence[Range]]]:
+    """The texts, and the stretches that each is to keep."""
+    given = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | Annotated) else [texts]
+    checked = _checked([each.text if isinstance(each, Annotated) else each for each in given])
+    kept: list[Sequence[Range]] = [()] * len(given)
+    for at, each in enumerate(given):
+        if isinstance(each, Annotated):
+            kept[at] = [(start, end) for start, end in each.kept]
+            if not all(0 <= start <= end <= len(each.text) for start, end in each.kept):
+                raise TolkaError(f"text {at + 1} is to keep a stretch that lies outside it")
+    return checked, kept
 
 
 def _checked(texts: str | Iterable[str], kind: str = "text", count: int | None = None) -> list[str]:

@@ -1,0 +1,99 @@
+"""Whether a translation has its source's numbers, in whichever way its language writes them."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tolka.text.spans import Range
+
+has_digits = re.compile(r"\d").search
+
+_NUMBER = re.compile(r"\d++(?:(?:[.,:'’]|[ \xa0\u202f\u2009](?=\d{3}(?!\d)))\d++)*+")
+_GROUPED = re.compile(r"(?<!\d)(?!0)\d{1,3}(?:(?:,\d\d)*,\d{3}|(?:[.'’\s]\d{3}(?!\d)))+(?!\d)")
+_PART = re.compile(r"(?<=\d[.,])\d+|(?<!\d)0*(\d+)")  # Zeros lead a fraction in earnest.
+_COUNTS_IN_MYRIADS = {"zh", "yue", "ja", "ko"}
+_LONGEST = 30  # Characters of a number that is taken apart. A longer one is compared by its digits.
+_ALWAYS_WORDS = 20  # In a language whose number words are not known, these may have been written as words.
+
+
+def changed_numbers(source: str, translation: str, languages: tuple[str, str]) -> Iterator[Range]:
+    """The source's numbers that the translation lacks."""
+    written = {part for number in _NUMBER.findall(translation) for part in (*_parts(number), *_parts(number, False))}
+    for number in _NUMBER.finditer(source):
+        digits = _digits(number[0])
+        if not any(
+            all(_is_written(part, written, translation, languages) for part in _parts(number[0], grouped))
+            for grouped in (True, False)
+        ) and not (_COUNTS_IN_MYRIADS & {*languages} and _is_rescaled(digits, translation)):
+            yield number.span()
+
+
+def localised(number: str, languages: tuple[str, str]) -> str:
+    """With the target's separators, if it is an amount as the source language writes them."""
+    from babel import Locale, UnknownLocaleError
+    from babel.numbers import get_decimal_symbol, get_group_symbol
+
+    try:
+        (point, group), ours = ((get_decimal_symbol(each), get_group_symbol(each)) for each in map(Locale, languages))
+    except (UnknownLocaleError, ValueError):
+        return number
+    amount = re.fullmatch(rf"(\d+|\d{{1,3}}({re.escape(group)}\d{{3}})+)({re.escape(point)}\d+)?", number)
+    return number.translate(str.maketrans(dict(zip((point, group), ours, strict=True)))) if amount else number
+
+
+def _digits(number: str) -> str:
+    return "".join(str(int(each)) for each in number if each.isdecimal())
+
+
+def _parts(number: str, grouped: bool = True) -> list[str]:
+    """`1,200.50` has 1200 and 5; `08:05` has 8 and 5. Parts that are zero may go unsaid, as in `8:00`."""
+    if len(number) > _LONGEST:
+        return [_digits(number)]
+    number = re.sub(r"\d", lambda digit: str(int(digit[0])), number)
+    if grouped:
+        number = _GROUPED.sub(lambda groups: _digits(groups[0]), number)
+    parts = [part[1] or part[0] for part in _PART.finditer(number)]
+    return [part for part in parts if part.strip("0")] or ["0"]
+
+
+def _is_written(part: str, written: set[str], translation: str, languages: tuple[str, str]) -> bool:
+    if part in written or len(part) > _LONGEST:
+        return part in written
+    value = int(part)
+    forms = {value % 100} if 1900 <= value < 2100 else {1900 + value, 2000 + value} if len(part) == 2 else set()
+    if value <= 24:  # On the other clock.
+        forms.add(value + 12 if value <= 12 else value - 12)
+    if any(str(form) in written for form in forms):
+        return True
+    if (speller := _speller(languages[1])) is None:
+        return value <= _ALWAYS_WORDS
+    return _has_in_words(translation.casefold(), value, speller)
+
+
+def _has_in_words(text: str, value: int, speller: Any) -> bool:
+    """As a cardinal or an ordinal, in any inflection or compound."""
+    from unicode_rbnf import FormatPurpose
+
+    for purpose in FormatPurpose.CARDINAL, FormatPurpose.ORDINAL:
+        try:
+            spellings = speller.format_number(value, purpose).text_by_ruleset.values()
+        except Exception:  # The library raises several kinds for rules that a language lacks.
+            continue
+        for spelling in spellings:
+            word = spelling.casefold().replace("\xad", "")
+            if (word[:-1] if len(word) > 5 else word) in text:
+                return True
+    return False
+
+
+def _is_rescaled(digits: str, translation: str) -> bool:
+    """`1.5 million` is `150万`."""
+    return any(_digits(number).strip("0") == digits.strip("0") for number in _NUMBER.findall(translation))
+
+
+@functools.lru_cache(64)
+def _speller(language: str) -> Any:
+    from unicode_rbnf import RbnfEngine
+
+    return RbnfEngine.for_language(language) if language in RbnfEngine.get_supported_languages() else None

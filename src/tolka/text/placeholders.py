@@ -1,0 +1,157 @@
+"""Finding placeholders, addresses, identifiers, code and tags by pattern.
+
+No pattern reads past a character that could start it again, or it is anchored at the start of a word, so the time is
+linear in the text.
+"""
+
+import functools
+import re
+from collections.abc import Iterator
+
+from tolka.text.spans import HELD, Role, Span
+
+# Every pattern needs one of these. Most sentences have none.
+might_have_placeholders = re.compile(r"[%{}$<`@_\\#&\[/:(\d.-](?:(?<![.-])|(?<=\.)\w|(?<=-)-)").search
+
+_PRINTF = r"""
+    %(?:\d+\$|\([\w.-]+\))[-+\#0\ ']{0,5}(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|[hlLzjt])?[A-Za-z@]
+  | (?<!\d)%[-+\#0']{0,5}(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:(?:hh|ll|[hlLzjt])[diouxXfg]|[A-Za-z@])
+"""
+_BRACES = r"""
+    \{\{\{?[^{}\n]*\}\}\}? | \{%[^{}\n]*%\} | \{\#[^{}\n]*\#\}
+  | [$\#%]?\{(?:[^{}\s]|\{\w*\}|(?<=:)\ )*\} | \$\{[^{}\n]*\} | \{\ *[$-]?[\w.]+\ *(?:,[^{}\n]*)?\}
+"""
+_TAG = r"""<(?P<closes>/)?(?P<name>[A-Za-z][\w:.-]*+|\d++)(?:\s(?:[^<>"']|"[^<"]*+"|'[^<']*+')*+)?/?>"""
+_URL_CHARACTER = (
+    rf"""[^\s<>"`()\[\]{HELD}\u2018-\u201f«»\u3000-\u303f\uff00-\uffef\u3040-\u9fff\U0001f000-\U0001faff]"""
+)
+_ID = "A-Za-z0-9"
+_PATTERNS = {
+    "code": r"(?<!`)(?::[a-z][\w:-]{0,30}:)?(?P<ticks>`{1,3})[^`\n]++(?P=ticks)(?!`)_{0,2}",
+    "element": r"<(?P<verbatim>code|kbd|samp|var|tt|script|style)\b[^<>]*+>[^<]*+</(?P=verbatim)>|<!--[^<>]*-->",
+    "tag": _TAG,
+    "bracket_tag": r"\[(?P<bracket_closes>/)?(?P<bracket_name>[a-z]{1,10})(?:=[^\[\]\n]*)?\]",
+    "address": rf"""
+        <?(?<![{_ID}+.-])(?:[A-Za-z][{_ID}+.-]*+://|www\.|mailto:)
+            (?:{_URL_CHARACTER}|\({_URL_CHARACTER}*+\))+(?<![.,;:!?'])(?:>(?!\w))?
+      | <?(?<![{_ID}_.+%-])[{_ID}_.+%-]++@[{_ID}-]++(?:\.[{_ID}-]++)+>?
+      | (?<![\w.-])[a-z0-9-]++(?:\.[a-z0-9-]++)+/{_URL_CHARACTER}*(?<![.,;:!?'])
+    """,
+    "value": rf"""
+        %% | %[A-Z_][A-Z_0-9]++% | {_BRACES} | {_PRINTF} | (?<!\d)%L?\d\d?(?!\d) | <%[^<>\n]*%> | \[\[[\w.]+\]\]
+      | \$\(\w+\) | (?<![{_ID}])\$[A-Za-z_][{_ID}_]*+\$?
+    """,
+    "escape": r"\x1b\[[\d;]*m",
+    "line_break": r"(?<![\\:])(?:\\[nrt])++(?![a-z]*+\\[^nrt])",
+    "path_or_option": rf"""
+        (?<![{_ID}_./\\~-])(?:
+            --[A-Za-z][{_ID}_-]*+(?:=[{_ID}_]+)? | :[a-z][{_ID}_-]++:?(?!\S*[`)])
+          | (?:~|\.\.?)?(?:/[{_ID}_.-]++){{2,}}/?(?<!\.) | (?:[A-Z]:|\\)(?:\\[{_ID}_.-]*+)+(?<!\.)
+          | [{_ID}_.]++\(\) | (?=[{_ID}.]*+_)(?=[._]*+[{_ID}])[{_ID}_]++(?:\.[{_ID}_]++)*+
+        )
+    """,
+    "identifier": rf"""
+        &(?!apos;|quot;)(?:[A-Za-z]{{2,8}}|\#\d{{1,7}}|\#x[0-9A-Fa-f]{{1,6}});
+      | (?<![{_ID}_.-])(?:
+            [@\#][A-Za-z][{_ID}_]++
+          | (?=(?:[A-Z-]*+\d){{3}})[A-Z][A-Z0-9]*+(?:-[A-Z0-9]++(?![a-z]))*+(?<=[A-Z0-9])(?![a-z])
+          | (?=(?:[A-Za-z-]*+\d++[A-Za-z]){{2}})[{_ID}]{{6,}}+(?:-[0-9A-Fa-f]{{4,}}+)*+
+          | [{_ID}-]{{2,}}+(?:\.[{_ID}-]++)*\.[a-z]{{2,4}}(?![{_ID}]) | v?\d++(?:\.\d{{1,2}}(?!\d)){{2,}}+(?!\.?\d)
+        )
+    """,
+    "digits": r"(?<![\d.,-])(?:\d{2,}+(?:-\d{2,}+){2,}|\d{5,}+)(?![.,]\d)",
+}
+_UNNUMBERED = re.compile(r"%(?!\d+\$|\(|L?\d+$|\{|\w*%)|\{(?:[:!].*)?\}")
+_COUNT = re.compile(
+    r"%.*[diufeg]|\W*(?:n|i|(?:\w*_)?(?:num|count|total|number|amount)(?:_\w*)?|\w*Count|num[A-Z]\w*)\b\W*s?"
+    r"|\{.*(?::.*[dfn%]|,\s*number.*)\}"
+)
+_UNIT = re.compile(r"[A-Za-z]{1,2}(?![A-Za-z])")  # As in `%dms`.
+_BREAKING_TAGS = {"br", "hr", "p", "div", "li", "ul", "ol", "td", "th", "tr", "table", *(f"h{n}" for n in range(1, 7))}
+_ROLES = {"address": Role.ADDRESS, "escape": Role.MARK, "line_break": Role.BREAK}
+_ROLES |= dict.fromkeys(["identifier", "digits"], Role.IDENTIFIER)
+
+
+def find_placeholders(text: str) -> list[Span]:
+    """In no particular order. A tag without a partner, such as `<pad>`, counts as a word."""
+    spans: list[Span] = []
+    tags = _Tags()
+    for match in _compiled("|".join(f"(?P<{kind}>{each})" for kind, each in _PATTERNS.items())).finditer(text):
+        kind, (start, end) = str(match.lastgroup), match.span()
+        if kind == "value":
+            numeric, ordered = bool(_COUNT.fullmatch(match[0][:80])), bool(_UNNUMBERED.match(match[0]))
+            unit = _UNIT.match(text, end) if numeric else None
+            span = Span(start, unit.end() if unit else end, Role.VALUE, numeric, ordered)
+        elif kind == "bracket_tag":
+            tags.add(f"[{match['bracket_name']}", bool(match["bracket_closes"]), start, end)
+            continue
+        elif kind != "tag":
+            span = Span(start, end, _ROLES.get(kind, Role.NAME), kind == "digits", kind == "escape")
+        elif match["name"].lower() in _BREAKING_TAGS:
+            span = Span(start, end, Role.BREAK)
+        else:
+            tags.add("" if match[0].endswith("/>") else match["name"].lower(), bool(match["closes"]), start, end)
+            continue
+        spans.append(_with_quotes(text, span))
+        if kind == "address" and "%" in match[0]:  # It may hold a placeholder.
+            spans[-1] = spans[-1]._replace(ordered=True)
+    return [*spans, *tags.spans(text)]
+
+
+def find_invented(translation: str, source: str) -> Iterator[tuple[int, int]]:
+    """What would act as a placeholder or a tag, and was not in the source that the model read."""
+    for match in _compiled(rf"{_BRACES}|{_PRINTF}|{_TAG}|[{{}}]").finditer(translation):
+        if match[0] not in source:
+            yield match.span()
+
+
+def is_format_string(text: str) -> bool:
+    return "%" in text and _compiled(f"%%|{_PRINTF}").search(text) is not None
+
+
+def _with_quotes(text: str, span: Span) -> Span:
+    """Models often lose one of the quotation marks around a word that they do not know."""
+    before = text[span.start - 1 : span.start]
+    quoted = span.is_word and before in ("'", '"') and text.startswith(before, span.end)
+    return span._replace(start=span.start - 1, end=span.end + 1) if quoted else span
+
+
+class _Tags:
+    """Pairs tags so that the pairs nest."""
+
+    def __init__(self) -> None:
+        self._open: list[tuple[str, int, int]] = []
+        self._depths: dict[str, list[int]] = {}
+        self._single: list[tuple[str, int, int]] = []
+        self._paired: list[Span] = []
+
+    def add(self, name: str, closes: bool, start: int, end: int) -> None:
+        if name and not closes:
+            self._depths.setdefault(name, []).append(len(self._open))
+            self._open.append((name, start, end))
+        elif self._depths.get(name):
+            depth = self._depths[name][-1]
+            (_, first, last), *unclosed = closed = self._open[depth:]
+            del self._open[depth:]
+            for each, _, _ in closed:
+                self._depths[each].pop()
+            self._single += unclosed
+            for one, other in ((first, last), (start, end)), ((start, end), (first, last)):
+                self._paired.append(Span(*one, Role.MARK, ordered=True, partner=other))
+        else:
+            self._single.append((name, start, end))
+
+    def spans(self, text: str) -> list[Span]:
+        """A word in square brackets, such as `[sic]`, is prose."""
+        single = [
+            Span(start, end, Role.VALUE, ordered=True)
+            for name, start, end in self._single + self._open
+            if not (name.startswith("[") and text[start + 1 : end - 1].isalpha())
+        ]
+        return self._paired + single
+
+
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """On first use, which spares the start of a plain translation."""
+    return re.compile(pattern, re.VERBOSE)

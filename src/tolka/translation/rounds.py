@@ -1,0 +1,187 @@
+"""Searching for all of a call's sentences at once, and again for those that came out with faults."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from tolka.search.beam import Hypothesis, Phrase, SearchRules, Task
+from tolka.store.stored import StoredModel
+from tolka.text.numbers import localised
+from tolka.text.spans import Role, Span, masked, merged
+from tolka.text.tokenizer import written_offsets
+from tolka.translation.drafts import FAULTLESS, Draft, Faults, judge
+from tolka.translation.readings import Reader, Reading
+from tolka.translation.segments import Passage, Segmenter, Sentence
+from tolka.translation.tasks import Setup
+
+if TYPE_CHECKING:
+    from tolka.model.parts import Floats
+
+Search = Callable[[SearchRules, Iterable[Task]], dict[Task, list[Hypothesis]]]
+Align = Callable[[Sequence[tuple[Task, Hypothesis]]], list["Floats"]]
+
+_HALVINGS = 2
+_ALIGNED_TOGETHER = 4096  # Sentences, which bounds the memory that their link strengths take.
+
+
+class _Attempt(NamedTuple):
+    reading: Reading
+    phrases: tuple[Phrase, ...] = ()
+
+
+class Rounds:
+    """Every choice rests on one sentence alone, so no result depends on the rest of the call."""
+
+    def __init__(self, model: StoredModel, setup: Setup, reader: Reader, search: Search) -> None:
+        self._model, self._setup, self._reader, self._search = model, setup, reader, search
+        self._tokenizer, self._decoding = model.target_tokenizer, setup.rules.decoding
+
+    def translate(self, passages: Sequence[Passage], segmenter: Segmenter) -> None:
+        """Give each sentence its drafts."""
+        sentences = [sentence for passage in passages for sentence in passage.sentences]
+        if faulty := self._decode(sentences):
+            self._halve(passages, segmenter, {id(each) for each in faulty})
+        if self._decoding.mbr:
+            for sentence in (sentence for passage in passages for sentence in passage.sentences):
+                sentence.drafts = _by_expected_chrf(sentence.drafts)
+
+    def align(self, drafts: Sequence[Draft], align: Align) -> None:
+        """Give the drafts their links."""
+        from tolka.translation.alignment import word_links
+
+        before = self._setup.framing.before
+        for first in range(0, len(drafts), _ALIGNED_TOGETHER):
+            block = [draft for draft in drafts[first : first + _ALIGNED_TOGETHER] if draft.hypothesis.tokens]
+            for draft, strengths in zip(block, align([(each.task, each.hypothesis) for each in block]), strict=True):
+                read = [(0, 0)] * len(before) + self._model.source_tokenizer.offsets(draft.reading.text)
+                read += [(0, 0)] * (len(draft.task.source) - len(read))
+                written = written_offsets(self._tokenizer, draft.hypothesis.tokens)
+                draft.links = word_links(strengths, read, written, draft.reading.text, draft.text)
+
+    def _decode(self, sentences: list[Sentence]) -> list[Sentence]:
+        """Returns those that were at fault in the first search."""
+        found = self._drafts([(sentence.reading, ()) for sentence in sentences], self._setup.rules)
+        faulty = []
+        for sentence, drafts in zip(sentences, found, strict=True):
+            sentence.drafts = drafts
+            if drafts[0].faults != FAULTLESS or drafts[1:]:
+                faulty.append(sentence)
+        for retry in self._whole_beam, self._other_stand_ins, self._forced_stand_ins:
+            attempts = [(each, attempt) for each in faulty if (attempt := retry(each.reading, _worst(each.drafts)))]
+            found = self._drafts([attempt for _, attempt in attempts], self._setup.whole_beam)
+            for (sentence, _), drafts in zip(attempts, found, strict=True):
+                sentence.drafts = self._better(sentence.drafts, drafts)
+        return faulty
+
+    def _drafts(self, attempts: Sequence[tuple[Reading, tuple[Phrase, ...]]], rules: SearchRules) -> list[list[Draft]]:
+        tokenizer, languages, make = self._tokenizer, self._reader.languages, self._setup.tasks
+        tasks = [make(reading.tokens, reading.prefix, phrases) for reading, phrases in attempts]
+        found = self._search(rules, (task for each in tasks for task in each))
+        if self._setup.raw:
+            return [
+                [Draft(reading, task, one, tokenizer.decode(one.tokens)) for task in each for one in found[task]]
+                for (reading, _), each in zip(attempts, tasks, strict=True)
+            ]
+        return [
+            [judge(reading, task, one, tokenizer, languages) for task in each for one in found[task]]
+            for (reading, _), each in zip(attempts, tasks, strict=True)
+        ]
+
+    def _better(self, old: list[Draft], new: list[Draft]) -> list[Draft]:
+        """The fewest faults win, then the earlier attempt. Each sample competes only with its own second draw."""
+        if self._decoding.samples:
+            return [min(pair, key=_faults) for pair in zip(old, new, strict=True)]
+        seen = {draft.text for draft in old}
+        return sorted([*old, *(draft for draft in new if draft.text not in seen)], key=_faults)[: self._decoding.n_best]
+
+    def _whole_beam(self, reading: Reading, draft: Draft) -> _Attempt | None:
+        """The search's runners-up may be sound, and terms can be enforced."""
+        if draft.faults.unmet_terms:
+            return _Attempt(reading, self._term_phrases(reading))
+        return _Attempt(reading) if draft.faults != FAULTLESS and self._decoding.width > self._decoding.n_best else None
+
+    def _other_stand_ins(self, reading: Reading, draft: Draft) -> _Attempt | None:
+        """Also for identifiers and numbers that the model did not copy."""
+        faults = draft.faults
+        if not (faults.lost_spans or faults.disorder or faults.changed_numbers or faults.repeated_spans):
+            return None
+        source = reading.source
+        if numbers := list(self._changed_numbers(draft)):
+            spans = merged(source.text, [*source.spans, *numbers])
+            source = replace(source, spans=spans, prose=masked(source.text, spans))
+        used = " ".join(slot.expected for slot in reading.slots)
+        return self._attempt(self._reader.read(source, hide_all=True, avoided=used), ())
+
+    def _forced_stand_ins(self, reading: Reading, draft: Draft) -> _Attempt | None:
+        if not (draft.faults.lost_spans or draft.faults.disorder):
+            return None
+        reading = self._reader.read(reading.source, hide_all=True)
+        phrases = [(self._phrase(slot.expected), slot.span.ordered) for slot in reading.slots if slot.expected]
+        return self._attempt(reading, tuple(each._replace(ordered=ordered) for each, ordered in phrases if each))
+
+    def _attempt(self, reading: Reading, phrases: tuple[Phrase, ...]) -> _Attempt | None:
+        fits = len(reading.tokens) <= self._reader.room
+        return _Attempt(reading, phrases + self._term_phrases(reading)) if fits else None
+
+    def _term_phrases(self, reading: Reading) -> tuple[Phrase, ...]:
+        return tuple(filter(None, (self._phrase(term.target) for term in reading.source.terms)))
+
+    def _phrase(self, text: str) -> Phrase | None:
+        from tolka.translation.glossary import phrase_for
+
+        return phrase_for(text, self._tokenizer)
+
+    def _changed_numbers(self, draft: Draft) -> Iterator[Span]:
+        reading = draft.reading
+        for place in draft.changed:
+            start, end = reading.rewrite.backward(*place) if reading.rewrite else place
+            if (number := reading.source.prose[start:end]) == reading.text[slice(*place)]:
+                yield Span(start, end, Role.NUMBER, numeric=True, text=localised(number, self._reader.languages))
+
+    def _halve(self, passages: Sequence[Passage], segmenter: Segmenter, suspects: set[int]) -> None:
+        """A model that leaves out part of a sentence, or loses itself in it, often manages each half."""
+        for _ in range(_HALVINGS):
+            halved = {
+                id(sentence): halves
+                for passage in passages
+                for sentence in passage.sentences
+                if id(sentence) in suspects and _omits(sentence.drafts[0])
+                if (halves := segmenter.halves(passage, sentence))
+            }
+            if not halved:
+                return
+            suspects = {id(each) for each in self._decode([half for halves in halved.values() for half in halves])}
+            for passage in passages:
+                passage.sentences = [
+                    each for whole in passage.sentences for each in _whole_or_halves(whole, halved.get(id(whole)))
+                ]
+
+
+def _faults(draft: Draft) -> Faults:
+    return draft.faults
+
+
+def _worst(drafts: list[Draft]) -> Draft:
+    return max(drafts, key=_faults)
+
+
+def _omits(draft: Draft) -> bool:
+    return bool(draft.faults.cut_short or draft.changed) and (draft.hypothesis.complete or draft.faults.looped)
+
+
+def _whole_or_halves(whole: Sentence, halves: list[Sentence] | None) -> list[Sentence]:
+    if not halves:
+        return [whole]
+    faults = tuple(map(sum, zip(*(half.drafts[0].faults for half in halves), strict=True)))
+    longer = sum(len(half.drafts[0].text) for half in halves) > 1.2 * len(whole.drafts[0].text)
+    return halves if faults < whole.drafts[0].faults or (whole.drafts[0].faults.cut_short and longer) else [whole]
+
+
+def _by_expected_chrf(samples: list[Draft]) -> list[Draft]:
+    """Minimum Bayes risk: the distinct samples, by their mean chrF against all samples as references."""
+    from fastchrf import pairwise_chrf
+
+    distinct = {sample.text: sample for sample in samples}
+    (table,) = pairwise_chrf([list(distinct)], [[sample.text for sample in samples]])
+    ranked = sorted(zip(map(sum, table), distinct, strict=True), reverse=True)
+    return [distinct[text] for _, text in ranked]
