@@ -44,11 +44,8 @@ def add_accelerator(label: str, masked: str, accelerator: Accelerator) -> str:
     words = [word for word in _PLAIN_WORD.finditer(masked) if columns(word[0]) == len(word[0])]
     starts = [word.start() for word in words]
     same = [at for word in words for at in range(*word.span()) if label[at].lower() == key.lower()]
-    if (
-        places := sorted({*same} & {*starts})
-        or same
-        or [at for at in starts if label[at].isupper() or label[at].islower()]
-    ):
+    cased = [at for at in starts if label[at].lower() != label[at].upper()]
+    if places := [at for at in starts if at in same] or same or cased:
         return label[: places[0]] + mark + label[places[0] :]
     end = len(label.rstrip(" \n.:…：。"))
     return f"{label[:end]}({mark}{key.upper()}){label[end:]}"

@@ -24,7 +24,7 @@ _CLAUSE_END = regex.compile(r"\p{Terminal_Punctuation}")
 _IS_WIDE, _HAS_NO_WIDTH = regex.compile(_WIDE), regex.compile(r"[\p{Mn}\p{Cf}]")
 
 # What a break costs, beside the share of a part's length by which it misses its ideal place.
-_BETWEEN_WORDS, _IN_MARKUP, _IN_PHRASE = 0.4, 1.0, 1.0
+_BETWEEN_WORDS, _IN_MARKUP, _IN_PHRASE = 0.5, 1.0, 1.0
 _NEARBY = 16  # Breaks considered on either side of the ideal place.
 
 

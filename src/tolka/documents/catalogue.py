@@ -12,6 +12,7 @@ from tolka.errors import TolkaError
 
 MAX_PLURAL_FORMS = 16
 _SEVERAL = 5  # A count that takes the general plural in languages that have more than one.
+_OUT_OF_ORDER = "not a valid PO file: an entry's parts are missing or out of order"
 _CHARSET = re.compile(rb'Content-Type: [^"\n]{0,40}charset=((?:ISO|KOI8|CP|WINDOWS|EUC|GB|BIG5|SHIFT|TIS)[\w-]*)', re.I)
 _LINE = re.compile(r'(msgctxt|msgid_plural|msgid|msgstr(?:\[[0-9]{1,2}\])?|)\s*+("[^"\\]*+(?:\\.[^"\\]*+)*+")')
 _ESCAPE = re.compile(r"(?:\\[0-3]?[0-7]{1,2}|\\x[0-9a-fA-F]{1,2})++|\\.")
@@ -65,7 +66,7 @@ def read_entries(lines: Sequence[str]) -> list[Entry]:
         PoFileParser(collector, abort_invalid=True).parse(map(_for_parser, lines, range(1, len(lines) + 1)))
     except (PoFileError, IndexError) as error:
         line = f"line {error.lineno + 1}: " if isinstance(error, PoFileError) else ""
-        raise TolkaError(f"{line}not a valid PO file: an entry's parts are missing or out of order") from error
+        raise TolkaError(f"{line}{_OUT_OF_ORDER}") from error
     return list(_locate(collector.found, lines))
 
 
@@ -147,8 +148,11 @@ def _locate(found: list[tuple[Any, Any, str | None, int]], lines: Sequence[str])
             elif flags_line is None and text.startswith(("#|", "msg")):
                 flags_line = at
         start = next(at for at in range(line, len(lines)) if lines[at].lstrip().startswith("msgstr"))
+        keywords = []
         for at in range(start, len(lines)):
             text = lines[at].lstrip()
+            if text.startswith("msgstr"):
+                keywords.append(text.partition('"')[0].rstrip())
             if text.startswith(("msgstr", '"')):
                 end = at + 1
             elif text.startswith("msg"):
@@ -156,7 +160,8 @@ def _locate(found: list[tuple[Any, Any, str | None, int]], lines: Sequence[str])
         plural = isinstance(original, tuple)
         if plural:
             translation = translation[: max((at + 1 for at, form in enumerate(translation) if form), default=1)]
-        if plural != lines[start].lstrip().startswith("msgstr[") or len(original) * plural > 2:
-            raise TolkaError(f"line {line + 1}: not a valid PO file: msgid_plural and msgstr[0] go together")
+        expected = [f"msgstr[{form}]" for form in range(len(keywords))] if plural else ["msgstr"]
+        if keywords != expected or (plural and len(original) > 2):
+            raise TolkaError(f"line {line + 1}: {_OUT_OF_ORDER}")
         originals, translations = (original, translation) if plural else ((original,), (translation,))
         yield Entry(originals, translations, context, tuple(flags), line, flags_line or 0, range(start, end))

@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tolka.documents.breaks import space_between
-from tolka.documents.passages import require_depth
+from tolka.documents.breaks import join_lines
+from tolka.documents.contract import MAX_DEPTH
+from tolka.errors import TolkaError
 
 LINE_END = re.compile(r"\r{0,2}\n|\r")
 _NAME = re.compile(r"< ?(/?) ?([a-zA-Z]++)")
-_NEW_TURN = re.compile(r"[-‐–—](?![0-9])|>>|&gt;&gt;|[♪♫#\[(（]|[A-Z][A-Z .]{1,24}:")
+_NEW_TURN = re.compile(r"[-‐–—](?![0-9])|>>|&gt;&gt;|[♪♫\[(（]|[A-Z][A-Z .]{1,24}:")
 _OPENING = re.compile(
-    r"(?:[\s\u200e\u200f♪♫…#]|[-‐–—](?![0-9])|>>|&gt;&gt;|&(?:nbsp|lrm|rlm);|\.\.\.|[A-Z][A-Z .]{1,24}: )*+"
+    r"(?:[\s\u200e\u200f♪♫…]|[-‐–—](?![0-9])|>>|&gt;&gt;|&(?:nbsp|lrm|rlm);|\.\.\.|[A-Z][A-Z .]{1,24}: )*+"
 )
-_CLOSING = " \t\r\n♪♫#\u200e\u200f"
+_CLOSING = " \t\r\n♪♫\u200e\u200f"
 _BRACKETS = ("[]", "()", "（）")
 
 
@@ -47,13 +48,19 @@ class Caption:
     cue: Cue
     start: int  # In the document, without what stays around it.
     end: int
-    lines: list[str]  # Without tags.
+    text: str  # Without tags.
+    lines: list[str]
     opens_turn: bool
-    stands_alone: bool
+    ends_turn: bool
+    trail: str  # The ellipsis at its end, if any.
     styles: list[Style] = field(default_factory=list)  # In the order in which they open.
     points: list[tuple[int, str]] = field(default_factory=list)  # Tags that keep their order, such as times.
-    text: str = ""
     shares_cue: bool = False
+
+    def keep_trail(self) -> None:
+        """An ellipsis in mid-sentence stays at the cue's end, and is no part of the sentence."""
+        if self.trail and not self.styles:
+            self.text, self.end = self.text.removesuffix(self.trail).rstrip(), self.end - len(self.trail)
 
 
 def read_captions(document: str, cue: Cue, dialect: Dialect) -> list[Caption]:
@@ -97,9 +104,9 @@ def _caption(document: str, start: int, end: int, cue: Cue, dialect: Dialect) ->
         inside = source[first + 1 : last - 1]
         first, last = last - 1 - len(inside.lstrip()), first + 1 + len(inside.rstrip())
     lines = [dialect.unescape(line).strip() for line in LINE_END.split(dialect.tag.sub("", source[first:last]))]
-    caption = Caption(cue, start + first, start + last, lines, _opens_turn(source.lstrip(), words), alone)
-    caption.text = "".join(line + space_between(line, after) for line, after in zip(lines, lines[1:], strict=False))
-    caption.text += lines[-1]
+    trail = next((sign for sign in ("...", "…") if source.endswith(sign, first, last)), "")
+    opens_turn, ends_turn = alone or _opens_turn(source.lstrip(), words), alone or words.endswith(("♪", "♫"))
+    caption = Caption(cue, start + first, start + last, join_lines(lines), lines, opens_turn, ends_turn, trail)
     if inner:
         _mark(caption, source, first, [(at, *tags[at]) for at in inner], {} if timed else partners, dialect)
     return caption if caption.text.strip() else None
@@ -114,7 +121,8 @@ def _partners(tags: list[str], cue: Cue) -> dict[int, int]:
             continue
         if not name[1] and name[2].lower() != "br":
             unclosed.append((at, name[2].lower()))
-            require_depth(len(unclosed), cue.line)
+            if len(unclosed) > MAX_DEPTH:
+                raise TolkaError(f"line {cue.line}: tags are nested more than {MAX_DEPTH} deep")
         elif unclosed and unclosed[-1][1] == name[2].lower():
             partners[at] = unclosed.pop()[0]
             partners[partners[at]] = at

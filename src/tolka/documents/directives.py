@@ -39,7 +39,7 @@ _KINDS = {
     "ruby": _Kind(rf"%\{{\w++\}}|{_PRINTF}", _PERCENT),
     "rust": _DOUBLED_BRACES,
     "scheme": _TILDE,
-    "sh": _Kind(r"\$[a-zA-Z_][a-zA-Z0-9_]*+", {"$": "＄"}, "[a-zA-Z_{]"),
+    "sh": _Kind(r"\$[a-zA-Z_][a-zA-Z0-9_]*+", {"$": "＄"}),
     "smalltalk": _Kind(r"%[1-9%]", _PERCENT),
     "ycp": _Kind(r"%[1-9%]", _PERCENT),
 }

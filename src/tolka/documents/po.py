@@ -11,7 +11,7 @@ from tolka.documents.accelerators import marks_in_use
 from tolka.documents.catalogue import Entry, PluralRule, field_lines, header_fields, plural_rule, read_entries
 from tolka.documents.catalogue import encoding_of as encoding_of
 from tolka.documents.contract import Translate, blocks
-from tolka.documents.directives import ANY_DIRECTIVE, syntax_of
+from tolka.documents.directives import ANY_DIRECTIVE, syntax_of, takes_next_argument
 from tolka.documents.messages import Message
 from tolka.errors import TolkaError
 from tolka.text.languages import UNSTATED, base_language, closest_languages
@@ -156,5 +156,7 @@ def _form_of_singular(entry: Entry, rule: PluralRule) -> int | None:
         return None
     if sorted(singular) == sorted(plural):
         return rule.singular
+    if "python-format" in entry.flags and any(map(takes_next_argument, plural)):  # Python must use each argument.
+        return None
     only_one = sum(rule.form_of(count) == rule.singular for count in range(200)) == 1
     return rule.singular if only_one and singular == plural[: len(singular)] else None

@@ -12,7 +12,8 @@ from tolka.documents.breaks import Span, columns, divide, space_between
 from tolka.documents.contract import MAX_DEPTH, Translate, blocks
 from tolka.documents.cues import LINE_END, Caption, Cue, Dialect, Style, read_captions
 from tolka.errors import TolkaError
-from tolka.text.sentences import has_words, split_sentences
+from tolka.text.languages import base_language
+from tolka.text.sentences import find_sentences, has_words
 from tolka.translation.markup import place
 from tolka.translation.results import Translation
 
@@ -22,7 +23,7 @@ MAX_CAPTIONS = 8  # In one sentence: speech without punctuation has to be cut so
 _MAX_RUN = 256
 
 _TIME = r"(?:([0-9]{1,6}):)?([0-9]{1,2}):([0-9]{1,2}(?:[.,][0-9]{1,6})?)(?::[0-9]{3})?"
-_TIMING = re.compile(rf"[ \t\ufeff]*+{_TIME}[ \t]*+(?:-[- ]{{0,2}}>|[–—]>|→)[ \t]*+{_TIME}(?:[ \t].*+)?")
+_TIMING = re.compile(rf"[ \t\ufeff]*+{_TIME}[ \t]*+(?:-[- ]{{0,2}}>|[–—]>)[ \t]*+{_TIME}(?:[ \t].*+)?")
 _MEANT_AS_TIMING = re.compile(
     r"(?<![^\r\n])[ \t\ufeff]*+[0-9]++:[0-9](?:[0-9]?:[0-9]++[.,][0-9]{3}|[^\r\n>]*+>)[^\r\n]*+"
 )
@@ -99,6 +100,8 @@ def _runs(captions: Iterable[Caption], language: str) -> Iterator[list[Caption]]
         if run and (len(run) == _MAX_RUN or not _may_continue(run[-1], caption, language)):
             yield run
             run = []
+        elif run:
+            run[-1].keep_trail()
         run.append(caption)
     if run:
         yield run
@@ -106,17 +109,21 @@ def _runs(captions: Iterable[Caption], language: str) -> Iterator[list[Caption]]
 
 def _may_continue(before: Caption, after: Caption, language: str) -> bool:
     pause = after.cue.begin - before.cue.finish
-    if after.opens_turn or after.stands_alone or before.stands_alone or pause > MAX_PAUSE:
+    if after.opens_turn or before.ends_turn or pause > MAX_PAUSE:
         return False
     if (
         after.cue is not before.cue and after.cue.begin <= before.cue.begin
     ):  # Shown together: another speaker, or a sign.
         return False
+    if before.trail:
+        return not after.text[0].isupper()
     ending = before.text[-12:]
     if not _SENTENCE_END.search(ending):
         return True
     word = ending.rpartition(" ")[2]  # Perhaps a title, as in "Dr. Jones".
-    return word.endswith(".") and word[0].isupper() and len(split_sentences(f"{word} {after.text[:12]}", language)) == 1
+    if not (word.endswith(".") and word[0].isupper()):
+        return False
+    return len(list(find_sentences(f"{word} {after.text[:12].partition(' ')[0]}", base_language(language)))) == 1
 
 
 def _sentences(run: list[_Written], language: str) -> Iterator[_Sentence]:
@@ -146,7 +153,7 @@ def _sentences(run: list[_Written], language: str) -> Iterator[_Sentence]:
 def _cuts(text: str, starts: list[int], styles: list[Style], language: str) -> list[int]:
     """Where sentences start. Without punctuation, a caption that starts with a capital is taken to start one."""
     cuts = {0, len(text)}
-    for start, end in pairwise(accumulate(map(len, split_sentences(text, language)), initial=0)):
+    for start, end in find_sentences(text, base_language(language)):
         inner = starts[bisect.bisect(starts, start) : bisect.bisect_left(starts, end)]
         if len(inner) >= MAX_CAPTIONS or not _SENTENCE_END.search(text[start:end].rstrip()[-12:]):
             since = 0
@@ -237,7 +244,7 @@ def _place_points(caption: Caption, text: str) -> Iterator[tuple[int, str]]:
     words = [found.span() for found in re.finditer(r"[^\s\u2e80-\ud7a3]++|\S", text)]
     position = 0
     for at, tag in caption.points:
-        number = round(at / len(caption.text) * len(words))
+        number = min(round(at / len(caption.text) * len(words)), len(words))
         before, after = words[number - 1][1] if number else 0, words[number][0] if number < len(words) else len(text)
         position = max(position, before if _closes(tag) else after)
         yield position, tag
