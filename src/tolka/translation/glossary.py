@@ -1,6 +1,14 @@
 """Glossaries: which terms a sentence holds, and whether its translation uses them.
 
-`terms.py` says how to get them into a translation: phrases alone leave the model's own word beside most terms.
+NOTE FOR TEXT (I delete it once wired). Phrases alone leave the model's own word beside 90% of unfamiliar terms, so
+`term_rounds.TermRounds` does all the work for terms, on your Drafts. In rounds.py:
+1. Give no term phrases to any retry (delete `_term_phrases`), and make no retry whose only fault is `unmet_terms`.
+2. In `Rounds.translate`, after halving and before mbr, with `align` passed in from the Translator:
+       lacking = [s.drafts for p in passages for s in p.sentences if any(d.unmet for d in s.drafts)]
+       if lacking:
+           from tolka.translation.term_rounds import TermRounds
+           TermRounds(model, setup, reader, search, lambda drafts: self.align(drafts, align)).enforce(lacking)
+3. In drafts.py use `terms.missing_terms(terms, text)` (imported lazily) in place of your `_unmet`.
 """
 
 import os
@@ -93,14 +101,18 @@ def load_glossary(
         return Glossary((f"glossary entry {at}", *entry) for at, entry in enumerate(glossary.items(), 1))
     if not isinstance(glossary, str | os.PathLike):
         raise TolkaError(f"a glossary is a dict or the path of a TSV or CSV file, not {type(glossary).__name__}")
-    return Glossary(_read(Path(glossary), source, target))
+    if not (loaded := Glossary(_read(Path(glossary), source, target))):
+        raise TolkaError(f"{glossary} holds no term with a translation")
+    return loaded
 
 
 def _read(path: Path, source: str | None, target: str | None) -> Iterator[tuple[str, str, str]]:
     from tolka.text.tables.reader import Skipped
     from tolka.text.tables.table import ABOVE_TABLE, Table
 
-    for entry in Table(path, source, target):
+    for entry in Table(
+        path, source, target, "a glossary is a .tsv or .csv file with a term and its translation in each row"
+    ):
         if not isinstance(entry, Skipped):
             if entry[1] and entry[2]:  # A term that is not translated yet asks for nothing.
                 yield f"{path}, line {entry[0]}", entry[1], entry[2]

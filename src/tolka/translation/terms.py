@@ -1,65 +1,17 @@
-"""Getting a glossary's terms into a translation, each in place of the model's own word for it.
+"""Where a translation uses a glossary's terms, and where those that it lacks belong."""
 
-A sentence is first searched freely. If that leaves `missing_terms`, each of its `attempts` is searched in turn, and the
-first to find anything wins. If none does, `replacements` edits the free translation.
+from collections.abc import Sequence
 
-1. The same source, with the terms as phrases. The model rebuilds the sentence around a term that it knows as a synonym.
-   One that it does not know it would put beside its own word, but at a cost that the floor rules out.
-2. The source with the missing terms already translated, for a model that copies them and fits the grammar to them.
-"""
-
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
-from tolka.search.beam import Hypothesis, Phrase
-from tolka.text.tokenizer import Tokenizer
+from tolka.text.rewrite import Edit
+from tolka.text.spans import Range
 from tolka.translation.glossary import Term
-from tolka.translation.spellings import capitalised, is_letter, phrase_for
-
-Range = tuple[int, int]
-
-# Log-probability that each missing term may cost, against the free translation.
-_SYNONYM_COST = 5
-_COPY_COST = 4
-_LOST = -1.3  # For each token. A model so unsure of its own translation cannot judge where a term fits.
-
-
-class Edit(NamedTuple):
-    start: int
-    end: int
-    text: str
-
-
-class Attempt(NamedTuple):
-    edits: list[Edit]  # Of the source, in order.
-    phrases: tuple[Phrase, ...]  # For `Task.phrases`,
-    floor: float  # and for `Task.floor`.
+from tolka.translation.spellings import capitalised, is_letter
 
 
 def missing_terms(terms: Sequence[Term], translation: str) -> list[Term]:
     """Each occurrence needs a use of its own. If a target term has too few, all its occurrences count as missing."""
     uses = _uses(terms, translation)
     return [term for term in terms if len(uses[term.target]) < sum(each.target == term.target for each in terms)]
-
-
-def attempts(
-    sentence: str,
-    terms: Sequence[Term],
-    missing: Sequence[Term],
-    free: Hypothesis,
-    source: Tokenizer,
-    target: Tokenizer,
-) -> Iterator[Attempt]:
-    """The searches worth making, the most promising first. One may find nothing."""
-    total = free.log_probability
-    if total < _LOST * (len(free.tokens) + 1):
-        return
-    phrases = tuple(filter(None, (phrase_for(term.target, target) for term in terms)))
-    if len(phrases) == len(terms):
-        yield Attempt([], phrases, total - _SYNONYM_COST * len(missing))
-        if not any(source.unknown in source.encode(term.target) for term in missing):
-            edits = [_edit(sentence, term.start, term.end, term.target) for term in missing]
-            yield Attempt(edits, phrases, total - _COPY_COST * len(missing))
 
 
 def replacements(
@@ -71,22 +23,22 @@ def replacements(
     edits = []
     for target, found in uses.items():
         words = {
-            term: sorted({link[2:] for link in alignment if _overlap(link[:2], term[:2])})
+            term: sorted({link[2:] for link in alignment if overlap(link[:2], term[:2])})
             for term in terms
             if term.target == target
         }
         served_first = sorted(
-            words, key=lambda term: not any(_overlap(word, use) for word in words[term] for use in found)
+            words, key=lambda term: not any(overlap(word, use) for word in words[term] for use in found)
         )
         for term in served_first[len(found) :]:
             free = [
                 word
                 for word in words[term]
-                if translation[word[0]].isalnum() and not any(_overlap(word, each) for each in taken)
+                if translation[word[0]].isalnum() and not any(overlap(word, each) for each in taken)
             ]
             place = _own_words(free, len(term.source.split()), translation) or _gap(term, alignment, taken)
             taken.append(place)
-            edits.append(_edit(translation, *place, target))
+            edits.append((*place, written_at(translation, *place, target)))
     return sorted(edits)
 
 
@@ -96,9 +48,7 @@ def _uses(terms: Sequence[Term], translation: str) -> dict[str, list[Range]]:
     for term in sorted(terms, key=lambda term: -len(term.target)):
         if term.target not in uses:
             taken = [use for each in uses.values() for use in each]
-            uses[term.target] = [
-                use for use in term.uses(translation) if not any(_overlap(use, each) for each in taken)
-            ]
+            uses[term.target] = [use for use in term.uses(translation) if not any(overlap(use, each) for each in taken)]
     return uses
 
 
@@ -125,16 +75,16 @@ def _gap(term: Term, alignment: Sequence[tuple[int, int, int, int]], taken: Sequ
     return place, place
 
 
-def _edit(text: str, start: int, end: int, term: str) -> Edit:
-    """The term is set apart from its neighbours, and has a capital if it starts the sentence."""
+def written_at(text: str, start: int, end: int, term: str) -> str:
+    """The term for this place: set apart from its neighbours, and with a capital if it starts the sentence."""
     if not any(map(str.isalnum, text[:start])) and not text[start : start + 1].islower():
         term = capitalised(term)
     before = (
         is_letter(term[0]) and start > 0 and (is_letter(text[start - 1]) or (start == end and text[start - 1] != " "))
     )
     after = is_letter(term[-1]) and is_letter(text[end : end + 1])
-    return Edit(start, end, " " * before + term + " " * after)
+    return " " * before + term + " " * after
 
 
-def _overlap(one: Range, other: Range) -> bool:
+def overlap(one: Range, other: Range) -> bool:
     return one[0] < other[1] and other[0] < one[1]

@@ -12,7 +12,7 @@ _ROLES = {
     **dict.fromkeys(("source", "src", "original", "input", "msgid"), "source"),
     **dict.fromkeys(("target", "tgt", "trg", "translation", "translated", "reference", "output", "msgstr"), "target"),
 }
-_FILLERS = ("text", "sentence", "sentences", "segment", "string", "phrase")
+_FILLERS = ("text", "sentence", "sentences", "segment", "string", "phrase", "term", "terms", "word")
 _COUNTERS = ("id", "no", "nr")  # Also Indonesian, Norwegian and Ndebele.
 _CODE = re.compile(r"[a-z]{2,3}([-_][a-z]{4})?([-_]([a-z]{2}|\d{3}))?", re.IGNORECASE)
 _REGION = re.compile(r"[-_]([a-z]{2}|\d{3})$")
@@ -33,7 +33,7 @@ def read_label(name: str, source: str | None, target: str | None) -> Label:
     roles = [_ROLES[word] for word in words if word in _ROLES]
     rest = [word for word in words if word not in _ROLES and word not in _FILLERS]
     if not rest:
-        return Label(role=roles[0] if roles else "source" if words == ["text"] else None)
+        return Label(role=roles[0] if roles else "source" if words in (["text"], ["term"], ["word"]) else None)
     bracketed = re.fullmatch(r"(.+?) *\((.+)\)", name)
     trimmed = ("-".join(rest), " ".join(rest)) if rest != words else ()
     for candidate in (*trimmed, *(bracketed.groups()[::-1] if bracketed else ())):

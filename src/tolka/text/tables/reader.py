@@ -45,7 +45,7 @@ def extension(path: Path) -> str:
 @contextmanager
 def open_bytes(path: Path) -> Iterator[io.BufferedIOBase]:
     if path.is_fifo() or path.is_char_device():
-        raise TolkaError(f"{path} is a pipe or a device, but a corpus is read more than once; save it to a file")
+        raise TolkaError(f"{path} is a pipe or a device, but has to be read more than once; save it to a file")
     try:
         with xopen(path, "rb", threads=0) as stream:
             yield cast(io.BufferedIOBase, stream)

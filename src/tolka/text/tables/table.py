@@ -5,6 +5,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, tee
 from typing import NamedTuple, TypeAlias
@@ -36,7 +37,10 @@ class _Layout(NamedTuple):
     sides: tuple[int, int]
 
 
+@dataclass
 class Table(Reader):
+    advice: str = "a corpus is two aligned files, or one .tsv, .csv, .jsonl, .tmx or .po file"
+
     def __iter__(self) -> Iterator[Entry]:
         separator, quoted, start, header, width, (source, target) = self._layout
         needed, rows, ragged, example = max(source, target) + 1, 0, 0, ""
@@ -91,10 +95,7 @@ class Table(Reader):
                 return separator
         best, second = sorted(_CSV_SEPARATORS, key=shares.__getitem__, reverse=True)[:2]
         if extension(self.path) not in (".csv", ".tsv") or shares[best] <= 0.5:
-            raise TolkaError(
-                f"{self.path} has no even columns; a corpus is two aligned files, "
-                "or one .tsv, .csv, .jsonl, .tmx or .po file"
-            )
+            raise TolkaError(f"{self.path} has no even columns; {self.advice}")
         if shares[best] == shares[second]:
             raise TolkaError(f"{self.path} may be separated by {best!r} or by {second!r}; add a header row")
         return best
