@@ -38,12 +38,12 @@ class Shouting:
 
     def _translate(self, text, kept, align):
         edges = [0, *(edge for span in kept for edge in span), len(text)]
-        units = list(kept)
+        units, protected = list(kept), set(kept)
         for start, end in zip(edges[::2], edges[1::2], strict=True):
             units += [match.span() for match in re.compile(r"\w+|\W").finditer(text, start, end)]
         output, places = "", {}
         for start, end in self.ordered(sorted(units)):
-            word = text[start:end] if (start, end) in kept else self.written(text[start:end])
+            word = text[start:end] if (start, end) in protected else self.written(text[start:end])
             places[start, end] = len(output), len(output) + len(word)
             output += word
         links = [(*source, *target) for source, target in places.items() if text[slice(*source)].strip()]

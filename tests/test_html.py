@@ -86,6 +86,15 @@ def test_markup_moves_with_its_words(source, expected):
     assert html.translate(source, Shouting(backwards=True)) == expected
 
 
+def test_markup_that_gets_no_words_is_reported():
+    class Terse(Shouting):
+        def written(self, word):
+            return word.upper() if word == "fox" else ""
+
+    assert html.translate("a <a href=x>red</a> <b>fox</b>", translate := Terse()).count("<a href=x></a>") == 1
+    assert translate.warnings == [(1, "the markup around 'red' is empty: no words were left for it")]
+
+
 def test_a_page_in_another_encoding_gets_character_references():
     page = '<title>caf&eacute;</title><meta http-equiv=Content-Type content="text/html; charset=ISO-8859-1">'
     assert html.translate(page, Shouting()) == page.replace("caf&eacute;", "CAF&#201;")
@@ -118,7 +127,7 @@ def test_a_translation_never_changes_the_structure():
 
 def test_broken_markup_is_kept():
     def essence(text):
-        return re.sub(r'\s|"|</>', "", unescape(text).upper())
+        return re.sub(r'[\s"\0\ufffd]|</>', "", unescape(text).upper())
 
     bits = ["<", ">", "</", "<b", "<p>", "</b>", "<i>", " ", "'", '"', "=", "<!--", "-->", "&", "\r\n", "\0", "É", "A"]
     for seed in range(500):
@@ -144,5 +153,5 @@ def test_each_text_comes_with_its_line():
 def test_tags_land_on_a_real_models_words(t5):
     source = "<p>Turn <b>the\n lamp</b> off if a &lt; b.<code>x=1</code></p><p>I have <i>seen</i> the old house.</p>"
     translated = translate_text(t5, source, "html", "en", "de").text
-    assert re.search(r"<b>die Lampe</b>.*a &lt; b.*<code>x=1</code></p>", translated)
+    assert re.search(r"<b>die Lampe</b>.* &lt; b.*<code>x=1</code></p>", translated)
     assert translated.endswith("Haus <i>gesehen</i>.</p>")

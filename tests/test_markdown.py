@@ -137,7 +137,7 @@ def test_a_translation_never_changes_the_structure():
         source = re.sub("@", lambda _, draw=draw: random_inline(draw), draw.choice(frames)) + "\n\n[r]: x\n"
         translated = markdown.translate(source, translate := Unruly(draw))
         assert structure(rendered(translated)) == structure(rendered(source)), (source, translated)
-        left += len(translate.warnings)
+        left += sum("left as it is" in message for _, message in translate.warnings)
     assert left < 6
 
 

@@ -40,6 +40,8 @@ def placed(source, target, pairs):
         ("say [(no)] now", "00 11 22 33 44", "sag [(nein)] jetzt"),
         ("[Acme] account", "00 10", "[Acmekonto]"),
         ("a [b] c", "00 22", "A B [C]"),
+        ("[Acme Pro] x", "00 01 12 23", "das [Acme Pro] x"),
+        ("a [b] c", "00 11 23", "A, [B] C"),
         ("one[] two", "01 10", "zwei eins[]"),
         ("[]one two[]", "01 10", "[]zwei eins[]"),
         ("H[2]O", "00", "H[2]O"),

@@ -133,7 +133,7 @@ def _translate(passages: list["_Passage"], translate: Translate) -> None:
             some = chosen[first : first + BLOCK_TEXTS]
             results = translate([each.annotated for each in some], align, [each.line for each in some])
             for passage, result in zip(some, results, strict=True):
-                passage.adopt(result)
+                passage.adopt(result, translate)
 
 
 def _splice(pieces: list[Piece], passages: list["_Passage"]) -> None:
@@ -186,13 +186,17 @@ def _sentence_runs(pieces: list[Piece], partners: dict[int, int], start: int, en
         return
     if partners.get(start) == end - 1:
         yield from _sentence_runs(pieces, partners, start + 1, end - 1)
-    elif pieces[end - 1].kind is Kind.KEPT and pieces[end - 2].text.endswith((".", "!", "?", ":")):
+    elif pieces[end - 1].kind is Kind.KEPT and _ends_sentence(pieces[end - 2]):
         yield from _sentence_runs(pieces, partners, start, end - 1)
     elif items := _separate_items(pieces, partners, start, end):
         for item in items:
             yield from _sentence_runs(pieces, partners, *item)
     else:
         yield start, end
+
+
+def _ends_sentence(piece: Piece) -> bool:
+    return piece.kind is Kind.TEXT and piece.text.endswith((".", "!", "?", ":"))
 
 
 def _separate_items(pieces: list[Piece], partners: dict[int, int], start: int, end: int) -> list[Span]:
@@ -258,18 +262,23 @@ class _Passage:
             mark = self._marks[mark.parent]
         return mark
 
-    def adopt(self, result: Translation) -> None:
-        if result.text.strip() and result.text != self.annotated.text:
-            self.pieces = list(self._arranged(result))
-
-    def _arranged(self, result: Translation) -> Iterator[Piece]:
-        marks, target = self._marks, result.text
-        known = dict(zip(self._kept, result.kept, strict=True))
+    def adopt(self, result: Translation, translate: Translate) -> None:
+        source, marks = self.annotated.text, self._marks
+        if not result.text.strip() or result.text == source:
+            return
         ranges, parents = [(mark.start, mark.end) for mark in marks], [mark.parent for mark in marks]
-        placed = place_tree(ranges, parents, known, self.annotated.text, target, result.alignment) if marks else []
+        known = dict(zip(self._kept, result.kept, strict=True))
+        placed = place_tree(ranges, parents, known, source, result.text, result.alignment) if marks else []
+        for mark, (start, end) in zip(marks, placed, strict=True):
+            if mark.last and start == end and has_words(words := source[mark.start : mark.end]):
+                translate.warn(self.line, f"the markup around {words[:40]!r} is empty: no words were left for it")
+        self.pieces = list(self._arranged(result, placed))
+
+    def _arranged(self, result: Translation, placed: list[Span]) -> Iterator[Piece]:
+        marks, target = self._marks, result.text
         children: dict[int, list[int]] = {}
         for index in sorted(range(len(marks)), key=placed.__getitem__):
-            children.setdefault(parents[index], []).append(index)
+            children.setdefault(marks[index].parent, []).append(index)
         characters = list(target)
         for start, end in result.kept:
             characters[start:end] = [""] * (end - start)

@@ -17,6 +17,7 @@ _WORD = r"(?V1)[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Contex
 _ROUNDS = 2
 _SAME_WORD = 4  # How many times likelier a link is between words that are spelled alike.
 _LEAST_SHARE = 0.2  # Of a target word's attention, for a further source word to be linked to it.
+_LEAST_SCORE = 0.6  # Of a source word's best link. A word with a weaker one is something that the target language adds.
 _TINY = 1e-9
 
 
@@ -55,7 +56,7 @@ def combine_heads(attention: Floats, tokens: int) -> Floats:
 def word_links(
     strengths: Floats, source_spans: Sequence[Span], target_spans: Sequence[Span], source_text: str, target_text: str
 ) -> list[Link]:
-    """Each target word's likeliest source word, and the reverse for source words that this leaves out.
+    """Each target word's likeliest source word, if it has one, and the reverse for source words that this leaves out.
 
     The spans give each token's characters, and are empty for marks. Links are in the target's order.
     """
@@ -73,6 +74,7 @@ def word_links(
     scores = shares * np.sqrt(_shares(shares, axis=0))
     linked = np.zeros(scores.shape, bool)
     linked[np.arange(len(targets)), scores.argmax(axis=1)] = True
+    linked &= scores >= _LEAST_SCORE * scores.max(axis=0)
     left_out = np.flatnonzero(~linked.any(axis=0) & (shares.max(axis=0) >= _LEAST_SHARE))
     linked[shares[:, left_out].argmax(axis=0), left_out] = True
     return [(*source_words[source], *target_words[target]) for target, source in np.argwhere(linked).tolist()]

@@ -8,7 +8,7 @@ from itertools import accumulate
 from tolka.translation.alignment import Link, Span, find_words
 
 _DECISIVE = 1e6  # Outweighs any number of words.
-_SIGN = 0.3  # Punctuation's weight against a word's.
+_SLIGHT = 0.3  # The weight of punctuation, and of a word without links.
 _SHARED = 0.6  # What a word is worth to a range for any link into it, beside its share of such links.
 
 
@@ -74,8 +74,8 @@ class _Words:
         self.links = sorted(links)  # The source word's start and end, and the target word's number.
         self.degrees = Counter(word for _, _, word in links)
         self.weights = [
-            _DECISIVE if word in self.known else 1 if target[start].isalnum() else _SIGN
-            for word, start in enumerate(self.starts)
+            _DECISIVE if word in self.known else 1 if word in self.degrees and not self.is_sign(word) else _SLIGHT
+            for word in range(len(self.spans))
         ]
         self.weight_before = list(accumulate(self.weights, initial=0))
 
@@ -86,8 +86,12 @@ class _Words:
     def links_of(self, span: Span) -> list[tuple[int, int, int]]:
         return self.links[self.first_link(span[0]) : bisect_left(self.links, (span[1],))]
 
+    def are_edges(self, start: int, end: int) -> bool:
+        first, last = bisect_right(self.ends, start), bisect_left(self.starts, end) - 1
+        return (self.starts[first], self.ends[last]) == (start, end)
+
     def is_sign(self, word: int) -> bool:
-        return self.weights[word] == _SIGN
+        return word not in self.known and not self.target[self.starts[word]].isalnum()
 
 
 class _Room:
@@ -96,7 +100,7 @@ class _Room:
     def __init__(self, words: _Words, source: Span, target: Span, children: list[Span]) -> None:
         self._words, self._source, self._target, self._children = words, source, target, children
         self._first, self._last = bisect_right(words.ends, target[0]), bisect_left(words.starts, target[1])
-        self._taken: list[tuple[int, int]] = []  # The first and last word of each child so far, in order.
+        self._taken = bytearray(max(self._last - self._first, 0))  # A flag for each word.
 
     def divide(self) -> list[Span]:
         """Children take their best runs of words, the surest first. The rest make do with what is left."""
@@ -106,7 +110,7 @@ class _Room:
             child = self._children[index]
             if child == self._source:
                 spans[index] = self._target
-                self._taken.append((self._first, self._last - 1))
+                self._occupy(self._first, self._last - 1)
             elif run := self._best_run(child):
                 spans[index] = self._take(child, *run)
         for index in wordy:
@@ -122,6 +126,8 @@ class _Room:
         """The free words in a row with the most weight linked into the child, less what is linked elsewhere."""
         words = self._words
         inside = Counter(word for _, _, word in words.links_of(child) if self._is_free(word, word))
+        if all(map(words.is_sign, inside)) and any(map(str.isalpha, words.source[slice(*child)])):
+            return None
         best, best_score, score, first, previous = None, 0.0, 0.0, 0, -1
         for word in sorted(inside):
             score -= words.weight_before[word] - words.weight_before[previous + 1]
@@ -137,27 +143,32 @@ class _Room:
         """For a child that lost its words or had none: a free word beside its neighbours' translations."""
         near = bisect_right(self._words.ends, self._point(child[0], [])[0])
         around = [word for word in (near, near - 1, near + 1, near - 2) if self._is_free(word, word)]
-        return next((word for word in around if self._words.weights[word] == 1), None)
+        return next((word for word in around if word not in self._words.known and not self._words.is_sign(word)), None)
 
     def _is_free(self, first: int, last: int) -> bool:
-        before = bisect_left(self._taken, (last + 1,))
-        return self._first <= first and last < self._last and not (before and self._taken[before - 1][1] >= first)
+        inside = self._first <= first and last < self._last
+        return inside and self._taken.find(1, first - self._first, last + 1 - self._first) < 0
+
+    def _occupy(self, first: int, last: int) -> None:
+        self._taken[first - self._first : last + 1 - self._first] = b"\1" * (last + 1 - first)
 
     def _take(self, child: Span, first: int, last: int) -> Span:
-        """The run's characters. Its edges follow the source's: on punctuation or not, and perhaps inside a word."""
+        """The run's characters, less punctuation that the source leaves outside, and less additions to copied text."""
         words, (source_start, source_end) = self._words, child
         while first < last and words.is_sign(first) and words.source[source_start].isalnum():
             first += 1
         while first < last and words.is_sign(last) and words.source[source_end - 1].isalnum():
             last -= 1
-        self._taken.insert(bisect_left(self._taken, (first,)), (first, last))
+        self._occupy(first, last)
         start, end = words.starts[first], words.ends[last]
         links = words.links_of(child)
-        if links and (links[0][0] < source_start or links[-1][1] > source_end) and first not in words.known:
+        cuts_word = bool(links) and (links[0][0] < source_start or links[-1][1] > source_end)
+        if not any(word in words.known for _, _, word in links):
             wanted = words.source[source_start:source_end]
-            if (found := words.target.find(wanted, start, end)) >= 0:
+            found = words.target.find(wanted, start, end)
+            if found >= 0 and (cuts_word or words.are_edges(found, found + len(wanted))):
                 start, end = found, found + len(wanted)
-            elif len(wanted) == 1 and links[0][0] == source_start:  # An initial.
+            elif cuts_word and len(wanted) == 1 and links[0][0] == source_start:  # An initial.
                 end = start + 1
         start = max(start, self._target[0])
         return start, max(start, min(end, self._target[1]))
