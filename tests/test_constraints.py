@@ -175,7 +175,7 @@ def scripted(source, written, size):
     logits = np.full((1, size), -12, np.float32)
     meant = (*source, END)[min(len(written), len(source))]
     logits[0, meant] = 0
-    logits[0, 9] = -8 if meant == 5 else -14
+    logits[0, 9] = -6 if meant == 5 else -14
     return log_softmax(logits)[0]
 
 
@@ -192,9 +192,26 @@ def test_a_hypothesis_says_whether_the_model_wanted_the_unknown_piece(settings):
         for each in found:
             places = range(len(task.prefix), len(each.tokens) + each.complete)
             first_choices = [next_token(task.source, tuple(each.tokens[:at]), size=8).argmax() for at in places]
-            assert UNKNOWN not in each.tokens and each.wanted_unknown == (UNKNOWN in first_choices)
+            assert UNKNOWN not in each.tokens and each.wanted_unknown >= (UNKNOWN in first_choices)
+            if not task.phrases and "n_best" not in settings:
+                assert each.wanted_unknown == (UNKNOWN in first_choices)
             seen.add(each.wanted_unknown)
     assert seen == {False, True}
+
+
+def test_it_says_so_too_if_the_lack_of_the_unknown_piece_made_another_hypothesis_win():
+    def chances(source, written, size):
+        table = {(): [0, 0, 6, 4, 0], (A,): [99, 0, 0, 0, 0], (B,): [0, 99, 0, 0, 0]}
+        return log_softmax(np.log(np.float32([table.get(written, [0, 1, 0, 0, 0])]) + 0.01))[0]
+
+    ((found,),) = run([Task((0,), END, 9)], scores=chances, beam=2)
+    assert found.tokens == [B] and found.wanted_unknown
+
+
+def test_a_search_with_a_floor_finds_nothing_below_it():
+    task = Task((2, 3, 4, 5, 6, 7), END, 30, phrases=(phrase((9,)),))
+    plain, above, below = run([task._replace(floor=each) for each in (-np.inf, -7, -5)], size=10, scores=scripted)
+    assert above == plain and -7 < plain[0].log_probability < -5 and below == []
 
 
 @pytest.mark.parametrize("steps", [0, 2])

@@ -2,9 +2,10 @@
 
 import random
 import re
+from collections import Counter
 
 import pytest
-from conftest import T5_SMALL, assert_refused, texts
+from conftest import T5_SMALL, assert_refused, lines, texts
 
 import tolka
 from tolka.store.load import load_model
@@ -150,3 +151,60 @@ def test_a_missing_term_replaces_the_words_aligned_with_it(source, translation, 
     terms = load_glossary(SHOP | {"bright": "hell"}).find(source)
     edits = replacements(terms, translation, [(*read[one], *written[other]) for one, other in links])
     assert Rewrite(translation, edits).text == expected
+
+
+def translated(translator, text, glossary, **settings):
+    (result,) = translator.translate(text, "en", "de", glossary=glossary, **settings)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("text", "glossary", "wanted", "unwanted"),
+    [
+        ("Empty the cart, not the cartridge.", {"cart": "Warenkorb"}, r"den Warenkorb, nicht", "Wagen|korb.*korb"),
+        ("The user opens the laptop.", {"laptop": "Klapprechner"}, r"den Klapprechner\.$", "Laptop"),
+        ("A dog chases another dog.", {"DOG": "Vierbeiner"}, r"^Ein Vierbeiner .* Vierbeiner\.$", "Hund"),
+        ("Now is the time to let the population decide.", {"population": "Volk"}, "das Volk ", "Bevölkerung"),
+        ("Quickly open the file.", {"quickly": "flugs"}, "^Flugs | flugs ", "(?i)schnell"),
+        ("We buy the fuel.", {"fuel": "Öl"}, r" Öl\.$", "stoff"),
+        ("Cart:", {"cart": "Einkaufstasche"}, "^Einkaufstasche:$", "Wagen"),
+        ("Hi {name}, the <b>dog</b> is here.", {"dog": "Wauwau"}, "{name}.*<b>Wauwau</b>", "Hund"),
+    ],
+    ids=["synonym", "unfamiliar", "twice", "another gender", "capital", "unspellable", "label", "with spans"],
+)
+def test_a_term_takes_the_place_of_the_models_own_word(t5, text, glossary, wanted, unwanted):
+    result = translated(t5, text, glossary)
+    assert re.search(wanted, result.text) and not re.search(unwanted, result.text), result.text
+
+
+def test_a_translation_that_has_its_terms_is_left_as_it_is(t5):
+    assert translated(t5, "The dog sleeps.", {"dog": "Hund", "cat": "Mieze"}) == translated(t5, "The dog sleeps.", None)
+
+
+@pytest.mark.parametrize("settings", [{"beam": 1}, {"n_best": 3}, {"temperature": 0.8, "n_best": 3}], ids=str)
+def test_every_alternative_and_sample_has_the_term(t5, settings):
+    result = translated(t5, "The user opens the laptop.", {"laptop": "Klapprechner"}, **settings)
+    assert all(text.count("Klapprechner") == 1 for text in texts([result, *result.n_best]))
+
+
+def test_a_model_that_cannot_copy_gets_its_own_word_replaced(toy, toy_translator):
+    sources = lines(toy / "dev.en")[:30]
+    (word, _), *_ = Counter(word for each in sources for word in re.findall("[a-z]{5,}", each)).most_common()
+    results = toy_translator.translate(sources, glossary={word: "Tessel"})
+    assert [each.text.count("Tessel") for each in results] == [
+        len(re.findall(rf"(?i)\b{word}\b", each)) for each in sources
+    ]
+    assert results == [toy_translator.translate(each, glossary={word: "Tessel"})[0] for each in sources]
+
+
+def test_a_term_with_no_room_is_reported(toy, toy_translator):
+    source, long = lines(toy / "dev.en")[0], " ".join(["e n"] * 50)
+    (result,) = toy_translator.translate(source, glossary=dict.fromkeys(re.findall(r"\w+", source), long))
+    assert any("glossary" in warning for warning in result.warnings)
+
+
+def test_the_command_line_takes_a_file(cli, tmp_path):
+    (tmp_path / "terms.csv").write_text("German;English\nKlapprechner;laptop\n")
+    arguments = "translate", "-m", T5_SMALL, "--to", "de", "The laptop is new.", "--glossary"
+    assert "Klapprechner" in cli(*arguments, tmp_path / "terms.csv").out
+    assert_refused(cli(*arguments, tmp_path / "absent.csv"), "absent.csv")

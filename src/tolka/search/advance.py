@@ -39,7 +39,8 @@ def advance(
     next_groups = next_rows = finished = 0
     for group in range(groups):
         slot, first = frontier[SLOTS, group], frontier[OFFSETS, group]
-        hypotheses = frontier[OFFSETS, group + 1] - first
+        last = frontier[OFFSETS, group + 1]
+        hypotheses = last - first
         sentence, position = sentences[slot], frontier[POSITIONS, first]
         if sentence["spellings"]:
             continue
@@ -50,6 +51,7 @@ def advance(
             cursors[parent] = 0
             if cut_off or position < sentence["unscored"]:  # There is one candidate, and it is certain.
                 log_probabilities[first + parent, 0] = 0
+        note_unknown(rules, sentence, position, scores[first:last], log_probabilities[first:], watched_scores[first:])
         kept = rank = 0
         while kept < beam and not (at_limit and rank >= beam):
             parent = _best_parent(scores, log_probabilities, cursors, first, hypotheses)
@@ -88,6 +90,18 @@ def _best_parent(scores: Floats, log_probabilities: Floats, cursors: Integers, f
             if score > best_score:
                 best, best_score = parent, score
     return best
+
+
+@kernel
+def note_unknown(
+    rules: Record, sentence: Record, position: int, scores: Floats, offered: Floats, watched: Floats
+) -> None:
+    """A hypothesis that would lead with the unknown piece seldom survives without it, so the sentence remembers."""
+    if rules["unknown"] >= 0 and position >= sentence["forced"]:
+        known = unknown = -np.inf
+        for row in range(len(scores)):
+            known, unknown = max(known, scores[row] + offered[row, 0]), max(unknown, scores[row] + watched[row, 0])
+        sentence["led_by_unknown"] |= unknown > known
 
 
 @kernel

@@ -47,7 +47,7 @@ class Hypothesis(NamedTuple):
     score: float  # Log-probability, divided by the length penalty.
     complete: bool  # False if the length limit cut it off.
     unmet: tuple[int, ...] = ()  # The indices of the phrases that did not fit below the length limit.
-    wanted_unknown: bool = False  # Whether the unknown piece was ever the model's first choice.
+    wanted_unknown: bool = False  # Whether the unknown piece was ever its first choice, or the whole beam's.
     log_probability: float = 0  # The score without the length penalty.
 
 
@@ -90,7 +90,7 @@ class BeamSearch:
             forced = task.opening + task.prefix
             self._keys[slot], self._request.seeds[slot] = key, task.seed
             spellings = self._add_phrases(slot, task) if task.phrases else 0
-            self._sentences[slot] = (task.max_length, len(forced), len(task.opening), task.start, 0, spellings)
+            self._sentences[slot] = (task.max_length, len(forced), len(task.opening), task.start, 0, spellings, 0)
             self._forced[slot, : len(forced)] = forced
             frontier[TOKENS, self._rows], frontier[SLOTS, self.active] = task.start, slot
             frontier[POSITIONS, self._rows] = self._scores[self._rows] = 0
@@ -165,7 +165,7 @@ class BeamSearch:
             self._unmet.pop(slot, None)
 
     def _results(self, slot: int) -> list[Hypothesis]:
-        _, _, opening, _, finished, _ = self._sentences[slot].item()
+        _, _, opening, _, finished, _, led_by_unknown = self._sentences[slot].item()
         if not finished and not (self._tables and slot in self._unmet and self._tables.floors[slot] > -np.inf):
             raise TolkaError("the search found no translation: the settings ban every token, or the model has diverged")
         results, unmet, endings = [], self._unmet.get(slot, ()), self._endings[slot, : min(finished, self._n_best)]
@@ -173,6 +173,13 @@ class BeamSearch:
             trace_back(self._history, slot, length - 1, parent, self._traced)
             tokens = self._traced[opening : length - 1].tolist() + ([] if token == self._end else [token])
             results.append(
-                Hypothesis(tokens, score, bool(complete), unmet, bool(unknown), score * self._divisors.item(length))
+                Hypothesis(
+                    tokens,
+                    score,
+                    bool(complete),
+                    unmet,
+                    bool(unknown or led_by_unknown),
+                    score * self._divisors.item(length),
+                )
             )
         return results

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tolka.jit import entry_point, kernel
 from tolka.model.parts import Floats, Integers
-from tolka.search.advance import extend, finish, may_stop, wants_unknown
+from tolka.search.advance import extend, finish, may_stop, note_unknown, wants_unknown
 from tolka.search.decoder import FREE, NEW_WORD, OPENS
 from tolka.search.phrases import ATTACHED, FIRST, LATER, NONE, Bytes
 from tolka.search.state import OFFSETS, POSITIONS, SLOTS, STOP_FIRST, STOP_NEVER, TOKENS, Record, Records
@@ -97,8 +97,9 @@ def advance_constrained(
         length, now, then = position + 1, position % 2, 1 - position % 2
         at_limit = length >= sentence["max_length"]
         cut_off = at_limit and rules["force_end"] and position >= sentence["forced"]
-        count, offered = 0, tokens.shape[1]
-        for row in range(first, frontier[OFFSETS, group + 1]):
+        count, offered, last = 0, tokens.shape[1], frontier[OFFSETS, group + 1]
+        note_unknown(rules, sentence, position, scores[first:last], log_probabilities[first:], watched_scores[first:])
+        for row in range(first, last):
             state, met = states[slot, now, row - first], all_met[slot, now, row - first]
             place = _place(sentence, position, flags, frontier[TOKENS, row])
             # A hypothesis that the model would end has nothing more to say, except what it owes.

@@ -17,7 +17,10 @@ RULES = np.dtype(
 )
 # One for each slot. Its first `forced` tokens are given; the first `unscored` of those cost nothing.
 SENTENCE = np.dtype(
-    [(name, np.int64) for name in ("max_length", "forced", "unscored", "start", "finished", "spellings")]
+    [
+        (name, np.int64)
+        for name in ("max_length", "forced", "unscored", "start", "finished", "spellings", "led_by_unknown")
+    ]
 )
 # endings[slot, rank]: the finished hypotheses, best first, each as its last token and a link into the history.
 ENDING = np.dtype(

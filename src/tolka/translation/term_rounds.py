@@ -65,6 +65,8 @@ class TermRounds:
             for drafts in sentences
             for places in ([[at] for at in range(len(drafts))] if samples else [range(len(drafts))])
         ]
+        for drafts in sentences:
+            drafts[:] = [self._bare(draft) for draft in drafts]
         for read, cost in (lambda draft: draft.reading, _SYNONYM_COST), (self._restated, _COPY_COST):
             lacking = [(case, draft) for case in cases if (draft := case.lacking) and not _is_lost(draft.hypothesis)]
             tried = [(case, each, self._task(draft, each, cost)) for case, draft in lacking if (each := read(draft))]
@@ -95,18 +97,31 @@ class TermRounds:
         return reading if len(reading.tokens) <= self.reader.room else None
 
     def _edited(self, draft: Draft) -> Draft:
-        """The score stays that of the model's own words."""
         reading, terms = draft.reading, draft.reading.source.terms
         if reading.rewrite:
             places = (reading.rewrite.forward(term.start, term.end) for term in terms)
             terms = [term._replace(start=start, end=end) for term, (start, end) in zip(terms, places, strict=True)]
         kept = [(-1, len(reading.prefix)), *filter(None, draft.found)]
-        text = Rewrite(draft.text, replacements(terms, draft.text, draft.links, kept)).text
+        return self._rewritten(draft, Rewrite(draft.text, replacements(terms, draft.text, draft.links, kept)).text)
+
+    def _bare(self, draft: Draft) -> Draft:
+        """A sentence of one term, such as a label, leaves the model nothing to add."""
+        reading, (term, *_) = draft.reading, draft.reading.source.terms
+        around = reading.source.prose[: term.start] + reading.source.prose[term.end :]
+        if not draft.unmet or reading.slots or reading.prefix or any(map(str.isalnum, around)):
+            return draft
+        start, end = reading.rewrite.forward(*term[:2]) if reading.rewrite else term[:2]
+        return self._rewritten(
+            draft, Rewrite(reading.text, [(start, end, written_at(reading.text, start, end, term.target))]).text
+        )
+
+    def _rewritten(self, draft: Draft, text: str) -> Draft:
+        """The score stays that of the model's own words."""
         tokens = self.model.target_tokenizer.encode(text)
         if len(tokens) > self.setup.framing.target_room or self.model.target_tokenizer.unknown in tokens:
             return draft
         task = draft.task._replace(max_length=len(draft.task.opening) + len(tokens) + 1)
-        edited = self._judge(reading, task, draft.hypothesis._replace(tokens=tokens))
+        edited = self._judge(draft.reading, task, draft.hypothesis._replace(tokens=tokens))
         edited.faults = edited.faults._replace(looped=edited.faults.looped or draft.faults.looped)
         return edited
 
