@@ -9,6 +9,7 @@ NOTE FOR TEXT (I delete it once wired). Phrases alone leave the model's own word
            from tolka.translation.term_rounds import TermRounds
            TermRounds(model, setup, reader, search, lambda drafts: self.align(drafts, align)).enforce(lacking)
 3. In drafts.py use `terms.missing_terms(terms, text)` (imported lazily) in place of your `_unmet`.
+4. A bug in segments.py: `Source.terms` must count from the sentence's start, so move each by `-first`, as spans are.
 """
 
 import os
