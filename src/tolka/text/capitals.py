@@ -45,6 +45,8 @@ def _commonest(word: str, first: bool, tokenizer: Tokenizer, language: str) -> s
     """Common spellings take few tokens, and vocabularies list the commoner pieces first."""
     lower = (word.replace("I", "ı").replace("İ", "i") if language in _DOTTED_I else word).lower()
     title = word[0] + lower[1:]
+    if len(word) == 1:  # Capital letters are common pieces, but seldom words.
+        return word if first or (word, language) == ("I", "en") else lower
     encoded = {spelling: tokenizer.encode(f". {spelling}") for spelling in (lower, title, word)}
     best = min(encoded, key=lambda each: (tokenizer.unknown in encoded[each], len(encoded[each]), max(encoded[each])))
     return title if first and best == lower and len(encoded[title]) <= len(encoded[lower]) + 2 else best

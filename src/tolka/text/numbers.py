@@ -11,7 +11,6 @@ has_digits = re.compile(r"\d").search
 
 _NUMBER = re.compile(r"\d++(?:(?:[.,:'’]|[ \xa0\u202f\u2009](?=\d{3}(?!\d)))\d++)*+")
 _GROUPED = re.compile(r"(?<!\d)(?!0)\d{1,3}(?:(?:,\d\d)*,\d{3}|(?:[.'’\s]\d{3}(?!\d)))+(?!\d)")
-_PART = re.compile(r"(?<=\d[.,])\d+|(?<!\d)0*(\d+)")  # Zeros lead a fraction in earnest.
 _COUNTS_IN_MYRIADS = {"zh", "yue", "ja", "ko"}
 _LONGEST = 30  # Characters of a number that is taken apart. A longer one is compared by its digits.
 _ALWAYS_WORDS = 20  # In a language whose number words are not known, these may have been written as words.
@@ -47,14 +46,15 @@ def _digits(number: str) -> str:
 
 
 def _parts(number: str, grouped: bool = True) -> list[str]:
-    """`1,200.50` has 1200 and 5; `08:05` has 8 and 5. Parts that are zero may go unsaid, as in `8:00`."""
+    """`1,200.50` has 1200 and 50; `08:05` has 8 and 5. Parts that are zero may go unsaid, as in `8:00`."""
     if len(number) > _LONGEST:
         return [_digits(number)]
     number = re.sub(r"\d", lambda digit: str(int(digit[0])), number)
     if grouped:
         number = _GROUPED.sub(lambda groups: _digits(groups[0]), number)
-    parts = [part[1] or part[0] for part in _PART.finditer(number)]
-    return [part for part in parts if part.strip("0")] or ["0"]
+    parts = re.findall(r"\d+", number)
+    fraction = [parts.pop()] if re.fullmatch(r"\d+[.,]\d+", number) else []  # Its leading zeros count.
+    return [part for part in (*(each.lstrip("0") for each in parts), *fraction) if part.strip("0")] or ["0"]
 
 
 def _is_written(part: str, written: set[str], translation: str, languages: tuple[str, str]) -> bool:

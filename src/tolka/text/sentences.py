@@ -10,6 +10,10 @@ from tolka.text.spans import HELD, Range
 
 _LINE = re.compile(r"[^\n\r\v\f\x85\u2028\u2029]+")
 _might_have_several = re.compile(r"[^ \"-\-/->@-~](?!\Z)").search  # Anything but ASCII's other signs could end one.
+# The splitter leaves a quotation whole, and models then drop some of its sentences. So it is not shown the marks.
+_FOR_SPLITTER = str.maketrans({HELD: "X", **dict.fromkeys('"“”„「」', " ")})
+# After `?"`, `...)` or `! -`, a small letter continues the sentence. After a mere full stop it is how people chat.
+_GOES_ON = re.compile(r"(?:(?<=[\"“”’')….][\"“”’')….] )|(?<=[?!][\"“”’')] )|[’')]* ?[-–—)] ?)[a-zß-öø-ÿа-я]|[,;]")
 has_words = re.compile(r"[^\W\d_]").search
 # From the best kind of place to cut to the worst. Each match ends at one.
 _CUTS = [
@@ -32,9 +36,15 @@ def find_sentences(prose: str, language: str, split: bool = True) -> Iterator[Ra
             yield line.span()
             continue
         # Slicing at the boundaries keeps every character, whatever the splitter makes of unusual text.
-        boundaries = sentencex.get_sentence_boundaries(language, line[0].replace(HELD, "X"))
-        starts = [line.start() + boundary["start_index"] for boundary in boundaries[1:]]
-        yield from pairwise([line.start(), *starts, line.end()])
+        boundaries = sentencex.get_sentence_boundaries(language, line[0].translate(_FOR_SPLITTER))
+        starts = (line.start() + boundary["start_index"] for boundary in boundaries[1:])
+        own = (_with_quotation_mark(prose, start) for start in starts if not _GOES_ON.match(prose, start))
+        yield from pairwise(sorted({*line.span(), *own}))
+
+
+def _with_quotation_mark(prose: str, start: int) -> int:
+    before = prose[max(start - 2, 0) : start]
+    return start - bool(before.endswith(("「", "„")) or re.fullmatch(r"\s[\"“]|[\u3000-\uffef”]“", before))
 
 
 def cut(prose: str, start: int, end: int, parts: int, worst: int, leeway: float) -> list[Range]:

@@ -1,7 +1,6 @@
 """A hypothesis as text, and what is wrong with it."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -81,7 +80,9 @@ def judge(
     if reading.slots:
         _locate(draft)
     if reading.source.terms:
-        draft.unmet = _unmet(reading.source.terms, draft.text)
+        from tolka.translation.terms import missing_terms
+
+        draft.unmet = missing_terms(reading.source.terms, draft.text)
     if reading.slots or has_digits(reading.text):
         _compare_numbers(draft, languages)
     cut_short = seems_cut_short(reading.text, reading.tokens, draft.text)
@@ -121,15 +122,6 @@ def _compare_numbers(draft: Draft, languages: tuple[str, str]) -> None:
         unsourced = {end for _, end in changed_numbers(written, source, (languages[1], languages[0]))}
         remnants = (each for each in _REMNANT.finditer(written) if each.end() in unsourced)
         draft.surplus = [*draft.surplus, *(each.span() for each in remnants if {*each[0]} & {*stand_ins})]
-
-
-def _unmet(terms: Sequence["Term"], text: str) -> list["Term"]:
-    asked, unmet = Counter[str](), []
-    for term in terms:
-        asked[term.target] += 1
-        if len(term.uses(text)) < asked[term.target]:
-            unmet.append(term)
-    return unmet
 
 
 def _blanked(text: str, ranges: list[Range]) -> str:

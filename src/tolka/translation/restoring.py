@@ -132,13 +132,15 @@ def _marks(draft: Draft, links: Sequence["Link"]) -> Iterator[_Change]:
         parents.append(enclosing[-1])
         enclosing += [len(nodes) - 1] if partner else []
     placed = place_tree(ranges, parents, {}, reading.text, text, links)
+    # Nothing may pass a tag whose partner is in another sentence.
+    crossed = any(span.partner and span.partner not in left for span in nodes)
 
     def inside(parent: int) -> Iterator[_Change]:
         children = [node for node, each in enumerate(parents) if each == parent]
         ordered = [node for node in children if nodes[node].ordered and nodes[node].partner not in left]
         for node, place in zip(ordered, sorted(placed[node] for node in ordered), strict=True):
             placed[node] = place
-        for node in sorted(children, key=placed.__getitem__):
+        for node in children if crossed and parent < 0 else sorted(children, key=placed.__getitem__):
             span, (start, end) = nodes[node], placed[node]
             if span.partner in left:
                 yield _Change(start, start, source[span.start : span.end], _MARK, span)
@@ -147,7 +149,10 @@ def _marks(draft: Draft, links: Sequence["Link"]) -> Iterator[_Change]:
             else:
                 yield from _point(source, span, text, start)
 
-    yield from inside(-1)
+    reached = 0
+    for change in inside(-1):
+        reached = max(reached, change.start)
+        yield change._replace(start=reached)
 
 
 def _point(source: str, span: Span, text: str, at: int) -> Iterator[_Change]:

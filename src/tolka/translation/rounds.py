@@ -9,9 +9,11 @@ from tolka.store.stored import StoredModel
 from tolka.text.numbers import localised
 from tolka.text.spans import Role, Span, masked, merged
 from tolka.text.tokenizer import written_offsets
+from tolka.translation.checks import seems_cut_short
 from tolka.translation.drafts import FAULTLESS, Draft, Faults, judge
 from tolka.translation.readings import Reader, Reading
 from tolka.translation.segments import Passage, Segmenter, Sentence
+from tolka.translation.spellings import phrase_for
 from tolka.translation.tasks import Setup
 
 if TYPE_CHECKING:
@@ -32,8 +34,9 @@ class _Attempt(NamedTuple):
 class Rounds:
     """Every choice rests on one sentence alone, so no result depends on the rest of the call."""
 
-    def __init__(self, model: StoredModel, setup: Setup, reader: Reader, search: Search) -> None:
+    def __init__(self, model: StoredModel, setup: Setup, reader: Reader, search: Search, align: Align) -> None:
         self._model, self._setup, self._reader, self._search = model, setup, reader, search
+        self._align = align
         self._tokenizer, self._decoding = model.target_tokenizer, setup.rules.decoding
 
     def translate(self, passages: Sequence[Passage], segmenter: Segmenter) -> None:
@@ -41,18 +44,25 @@ class Rounds:
         sentences = [sentence for passage in passages for sentence in passage.sentences]
         if faulty := self._decode(sentences):
             self._halve(passages, segmenter, {id(each) for each in faulty})
+            sentences = [sentence for passage in passages for sentence in passage.sentences]
+            if lacking := [each.drafts for each in sentences if any(draft.unmet for draft in each.drafts)]:
+                from tolka.translation.term_rounds import TermRounds
+
+                TermRounds(self._model, self._setup, self._reader, self._search, self.align).enforce(lacking)
         if self._decoding.mbr:
-            for sentence in (sentence for passage in passages for sentence in passage.sentences):
+            for sentence in sentences:
                 sentence.drafts = _by_expected_chrf(sentence.drafts)
 
-    def align(self, drafts: Sequence[Draft], align: Align) -> None:
+    def align(self, drafts: Sequence[Draft]) -> None:
         """Give the drafts their links."""
         from tolka.translation.alignment import word_links
 
         before = self._setup.framing.before
         for first in range(0, len(drafts), _ALIGNED_TOGETHER):
             block = [draft for draft in drafts[first : first + _ALIGNED_TOGETHER] if draft.hypothesis.tokens]
-            for draft, strengths in zip(block, align([(each.task, each.hypothesis) for each in block]), strict=True):
+            for draft, strengths in zip(
+                block, self._align([(each.task, each.hypothesis) for each in block]), strict=True
+            ):
                 read = [(0, 0)] * len(before) + self._model.source_tokenizer.offsets(draft.reading.text)
                 read += [(0, 0)] * (len(draft.task.source) - len(read))
                 written = written_offsets(self._tokenizer, draft.hypothesis.tokens)
@@ -95,10 +105,9 @@ class Rounds:
         return sorted([*old, *(draft for draft in new if draft.text not in seen)], key=_faults)[: self._decoding.n_best]
 
     def _whole_beam(self, reading: Reading, draft: Draft) -> _Attempt | None:
-        """The search's runners-up may be sound, and terms can be enforced."""
-        if draft.faults.unmet_terms:
-            return _Attempt(reading, self._term_phrases(reading))
-        return _Attempt(reading) if draft.faults != FAULTLESS and self._decoding.width > self._decoding.n_best else None
+        """The search's runners-up may be sound."""
+        at_fault = draft.faults._replace(unmet_terms=0) != FAULTLESS
+        return _Attempt(reading) if at_fault and self._decoding.width > self._decoding.n_best else None
 
     def _other_stand_ins(self, reading: Reading, draft: Draft) -> _Attempt | None:
         """Also for identifiers and numbers that the model did not copy."""
@@ -116,20 +125,13 @@ class Rounds:
         if not (draft.faults.lost_spans or draft.faults.disorder):
             return None
         reading = self._reader.read(reading.source, hide_all=True)
-        phrases = [(self._phrase(slot.expected), slot.span.ordered) for slot in reading.slots if slot.expected]
+        phrases = [
+            (phrase_for(slot.expected, self._tokenizer), slot.span.ordered) for slot in reading.slots if slot.expected
+        ]
         return self._attempt(reading, tuple(each._replace(ordered=ordered) for each, ordered in phrases if each))
 
     def _attempt(self, reading: Reading, phrases: tuple[Phrase, ...]) -> _Attempt | None:
-        fits = len(reading.tokens) <= self._reader.room
-        return _Attempt(reading, phrases + self._term_phrases(reading)) if fits else None
-
-    def _term_phrases(self, reading: Reading) -> tuple[Phrase, ...]:
-        return tuple(filter(None, (self._phrase(term.target) for term in reading.source.terms)))
-
-    def _phrase(self, text: str) -> Phrase | None:
-        from tolka.translation.glossary import phrase_for
-
-        return phrase_for(text, self._tokenizer)
+        return _Attempt(reading, phrases) if len(reading.tokens) <= self._reader.room else None
 
     def _changed_numbers(self, draft: Draft) -> Iterator[Span]:
         reading = draft.reading
@@ -172,9 +174,12 @@ def _omits(draft: Draft) -> bool:
 def _whole_or_halves(whole: Sentence, halves: list[Sentence] | None) -> list[Sentence]:
     if not halves:
         return [whole]
-    faults = tuple(map(sum, zip(*(half.drafts[0].faults for half in halves), strict=True)))
-    longer = sum(len(half.drafts[0].text) for half in halves) > 1.2 * len(whole.drafts[0].text)
-    return halves if faults < whole.drafts[0].faults or (whole.drafts[0].faults.cut_short and longer) else [whole]
+    old, new = whole.drafts[0], [half.drafts[0] for half in halves]
+    joined = " ".join(draft.text for draft in new)
+    if seems_cut_short(old.reading.text, [], joined):  # The halves may be too short to be judged alone.
+        new[0].faults = new[0].faults._replace(cut_short=True)
+    faults = tuple(map(sum, zip(*(draft.faults for draft in new), strict=True)))
+    return halves if faults < old.faults or (old.faults.cut_short and len(joined) > 1.2 * len(old.text)) else [whole]
 
 
 def _by_expected_chrf(samples: list[Draft]) -> list[Draft]:

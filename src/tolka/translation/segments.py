@@ -19,6 +19,7 @@ from tolka.text.sentences import ANYWHERE, BETWEEN_CLAUSES, BETWEEN_WORDS, cut, 
 from tolka.text.spans import HELD, Range, Role, Span, masked, merged
 from tolka.translation.drafts import Draft
 from tolka.translation.readings import Reader, Reading, Source
+from tolka.translation.spellings import phrase_for
 
 if TYPE_CHECKING:
     from tolka.translation.glossary import Glossary, Term
@@ -123,8 +124,6 @@ class Segmenter:
 
     def _add_terms(self, passage: Passage, glossary: "Glossary") -> None:
         """A term that the model cannot read or cannot write becomes a span, which is written as its translation."""
-        from tolka.translation.glossary import phrase_for
-
         terms, carried, covered = [], [], set()
         for term in glossary.find(masked(passage.text, (span for span in passage.spans if span.role > Role.WORD))):
             inside = _within(passage.spans, term.start, term.end)

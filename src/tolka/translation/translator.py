@@ -109,13 +109,13 @@ class Translator:
         segmenter = Segmenter(reader, self._alphabet, self._model, split, _glossary(glossary, setup))
         passages = list(map(segmenter.raw if raw else segmenter.plan, checked, kept, prefixes))
         parts = [*passages, *(part for passage in passages if passage.branches for part in passage.all_branches())]
-        rounds = Rounds(self._model, setup, reader, self._search)
+        rounds = Rounds(self._model, setup, reader, self._search, self._align)
         rounds.translate(parts, segmenter)
         sentences = (sentence for part in parts for sentence in part.sentences)
         placing = [each for each in sentences if align or (each.reading.rewrite and needs_alignment(each.reading))]
         n_best = setup.rules.decoding.n_best
         if placing:
-            rounds.align([draft for sentence in placing for draft in sentence.drafts[:n_best]], self._align)
+            rounds.align([draft for sentence in placing for draft in sentence.drafts[:n_best]])
         return list(map(Writer(reader.languages[1], n_best, raw, align).translation, passages))
 
     def score(
