@@ -1,7 +1,7 @@
 """The search for given phrases, against exhaustive search on toy decoders; and the back ends' part in it."""
 
 import functools
-from itertools import permutations, product
+from itertools import pairwise, permutations, product
 
 import numpy as np
 import pytest
@@ -122,7 +122,7 @@ def test_a_wide_beam_equals_exhaustive_search(phrases):
 
 def test_spellings_for_the_start_and_for_the_place_after_an_opening_mark():
     def allowed(tokens):
-        return tokens[:1] == (B,) or (C, B) in zip(tokens, tokens[1:], strict=False) or A in tokens[1:]
+        return tokens[:1] == (B,) or (C, B) in pairwise(tokens) or A in tokens[1:]
 
     assert_exhaustive((phrase((A,), first=((B,),), attached=((B,),), flags=bytes([0, 0, 0, 0, OPENS])),), allowed)
 

@@ -142,9 +142,10 @@ def test_a_phrase_spells_its_term_or_is_none():
         ("gift card now", "Geschenk Karte jetzt", [(0, 0), (1, 1), (2, 2)], "Gutschein jetzt"),
         ("cart , cart", "Wagen , Warenkorb", [(0, 0), (2, 2)], "Warenkorb , Warenkorb"),
         ("empty cart now", "leere jetzt", [(0, 0), (2, 1)], "leere Warenkorb jetzt"),
+        ("cart cart", "。", [], "Warenkorb Warenkorb。"),
         ("bright room", "Klarer Raum", [(0, 0), (1, 1)], "Hell Raum"),
     ],
-    ids=["longest word", "two words", "the other occurrence", "left out", "capital"],
+    ids=["longest word", "two words", "the other occurrence", "left out", "side by side", "capital"],
 )
 def test_a_missing_term_replaces_the_words_aligned_with_it(source, translation, links, expected):
     read, written = ([word.span() for word in re.finditer(r"\S+", each)] for each in (source, translation))
@@ -167,10 +168,21 @@ def translated(translator, text, glossary, **settings):
         ("Now is the time to let the population decide.", {"population": "Volk"}, "das Volk ", "Bevölkerung"),
         ("Quickly open the file.", {"quickly": "flugs"}, "^Flugs | flugs ", "(?i)schnell"),
         ("We buy the fuel.", {"fuel": "Öl"}, r" Öl\.$", "stoff"),
+        ("It rains all day. We open the laptop.", {"laptop": "Klapprechner"}, r"den Klapprechner\.$", "Laptop"),
         ("Cart:", {"cart": "Einkaufstasche"}, "^Einkaufstasche:$", "Wagen"),
         ("Hi {name}, the <b>dog</b> is here.", {"dog": "Wauwau"}, "{name}.*<b>Wauwau</b>", "Hund"),
     ],
-    ids=["synonym", "unfamiliar", "twice", "another gender", "capital", "unspellable", "label", "with spans"],
+    ids=[
+        "synonym",
+        "unfamiliar",
+        "twice",
+        "another gender",
+        "capital",
+        "unspellable",
+        "second sentence",
+        "label",
+        "with spans",
+    ],
 )
 def test_a_term_takes_the_place_of_the_models_own_word(t5, text, glossary, wanted, unwanted):
     result = translated(t5, text, glossary)

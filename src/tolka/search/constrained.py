@@ -161,7 +161,7 @@ def advance_constrained(
 def _may_stop(
     rules: Record, sentence: Record, endings: Records, best_score: float, divisors: NDArray[np.float64], length: int
 ) -> bool:
-    """The first endings are often those of hypotheses that rushed through their phrases, so `first` waits for better."""
+    """The first to end have often rushed through their phrases, so `first` waits while an open one is likelier."""
     if not may_stop(rules, sentence, endings, best_score, divisors, length):
         return False
     return bool(rules["stop"] != STOP_FIRST or best_score <= endings[0]["score"] * divisors[endings[0]["length"]])

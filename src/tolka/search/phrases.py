@@ -6,6 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tolka.model.parts import Integers
+from tolka.search.state import Records
+
 Spellings: TypeAlias = tuple[tuple[int, ...], ...]
 Bytes: TypeAlias = NDArray[np.uint8]
 
@@ -73,7 +76,7 @@ class PhraseTables:
         self._flagged = False
 
     @property
-    def arrays(self) -> tuple[NDArray[Any], ...]:
+    def arrays(self) -> tuple[Records, Integers, Records, Bytes, Bytes]:
         return self._spellings, self._letters, self._states, self._met, self.flags
 
     def fill(self, slot: int, phrases: Sequence[Phrase], room: int) -> tuple[int, tuple[int, ...]]:

@@ -1,15 +1,8 @@
 """Glossaries: which terms a sentence holds, and whether its translation uses them.
 
-NOTE FOR TEXT (I delete it once wired). Phrases alone leave the model's own word beside 90% of unfamiliar terms, so
-`term_rounds.TermRounds` does all the work for terms, on your Drafts. In rounds.py:
-1. Give no term phrases to any retry (delete `_term_phrases`), and make no retry whose only fault is `unmet_terms`.
-2. In `Rounds.translate`, after halving and before mbr, with `align` passed in from the Translator:
-       lacking = [s.drafts for p in passages for s in p.sentences if any(d.unmet for d in s.drafts)]
-       if lacking:
-           from tolka.translation.term_rounds import TermRounds
-           TermRounds(model, setup, reader, search, lambda drafts: self.align(drafts, align)).enforce(lacking)
-3. In drafts.py use `terms.missing_terms(terms, text)` (imported lazily) in place of your `_unmet`.
-4. A bug in segments.py: `Source.terms` must count from the sentence's start, so move each by `-first`, as spans are.
+NOTE FOR TEXT (I delete it once done).
+1. In `_add_terms`, also carry a term whose target `might_be_syntax` (`<Enter>`): `restore` removes it as invented.
+2. A bug in segments.py: `Source.terms` must count from the sentence's start, so move each by `-first`, as spans are.
 """
 
 import os

@@ -96,7 +96,7 @@ _spellers: weakref.WeakKeyDictionary[Tokenizer, _Speller] = weakref.WeakKeyDicti
 
 def capitalised(term: str) -> str:
     """`iPhone` stays as it is."""
-    return term[0].title() + term[1:] if term.split()[0].islower() else term
+    return term[0].title() + term[1:] if term.split()[0].islower() and len(term[0].title()) == 1 else term
 
 
 def is_letter(character: str) -> bool:

@@ -11,6 +11,8 @@ Three ways are tried in turn:
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from tolka.search.beam import Hypothesis, SearchRules, Task
 from tolka.store.stored import StoredModel
 from tolka.text.rewrite import Rewrite
@@ -21,6 +23,7 @@ from tolka.translation.spellings import phrase_for
 from tolka.translation.tasks import Setup
 from tolka.translation.terms import overlap, replacements, written_at
 
+_BEAM = 2  # Half the cost of a beam of 4, and as good for these searches.
 # Log-probability that each missing term may cost, against the free translation.
 _SYNONYM_COST, _COPY_COST = 5, 4
 # A model that pays more than this for each token of its own translation, and a few, cannot judge where a term fits.
@@ -59,7 +62,9 @@ class TermRounds:
 
     def enforce(self, sentences: Sequence[list[Draft]]) -> None:
         """Change each sentence's drafts in place."""
-        samples = self.setup.rules.decoding.samples
+        rules, samples = self.setup.rules, self.setup.rules.decoding.samples
+        if not samples:
+            rules = replace(rules, decoding=msgspec.structs.replace(rules.decoding, beam=_BEAM))
         cases = [
             _Case(drafts, places)
             for drafts in sentences
@@ -70,7 +75,7 @@ class TermRounds:
         for read, cost in (lambda draft: draft.reading, _SYNONYM_COST), (self._restated, _COPY_COST):
             lacking = [(case, draft) for case in cases if (draft := case.lacking) and not _is_lost(draft.hypothesis)]
             tried = [(case, each, self._task(draft, each, cost)) for case, draft in lacking if (each := read(draft))]
-            found = self.search(self.setup.whole_beam, (task for _, _, task in tried))
+            found = self.search(rules, (task for _, _, task in tried))
             for case, reading, task in tried:
                 case.take([self._judge(reading, task, hypothesis) for hypothesis in found[task]])
         self.align([draft for drafts in sentences for draft in drafts if draft.unmet])

@@ -1,6 +1,7 @@
 """Where a translation uses a glossary's terms, and where those that it lacks belong."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from tolka.text.rewrite import Edit
 from tolka.text.spans import Range
@@ -17,7 +18,7 @@ def missing_terms(terms: Sequence[Term], translation: str) -> list[Term]:
 def replacements(
     terms: Sequence[Term], translation: str, alignment: Sequence[tuple[int, int, int, int]], kept: Sequence[Range] = ()
 ) -> list[Edit]:
-    """Edits, in order, that put each missing term in place of the words aligned with it. None touches a `kept` range."""
+    """Edits, in order, that put each missing term in place of its aligned words. None touches a `kept` range."""
     uses = _uses(terms, translation)
     taken = [*kept, *(use for each in uses.values() for use in each)]
     edits = []
@@ -39,7 +40,11 @@ def replacements(
             place = _own_words(free, len(term.source.split()), translation) or _gap(term, alignment, taken)
             taken.append(place)
             edits.append((*place, written_at(translation, *place, target)))
-    return sorted(edits)
+    edits.sort()
+    for at, ((_, last, before), (start, end, text)) in enumerate(pairwise(edits[:]), 1):
+        if last == start and is_letter(before[-1]) and is_letter(text[0]):
+            edits[at] = start, end, " " + text
+    return edits
 
 
 def _uses(terms: Sequence[Term], translation: str) -> dict[str, list[Range]]:
