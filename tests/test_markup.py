@@ -39,7 +39,7 @@ def placed(source, target, pairs):
         ("click [Save].", "00 11 12 13 24", "klicke „[Sichern]“."),
         ("say [(no)] now", "00 11 22 33 44", "sag [(nein)] jetzt"),
         ("[Acme] account", "00 10", "[Acmekonto]"),
-        ("a [b] c", "00 22", "A B [C]"),
+        ("a [b] c", "00 22", "A [B] C"),
         ("[Acme Pro] x", "00 01 12 23", "das [Acme Pro] x"),
         ("a [b] c", "00 11 23", "A, [B] C"),
         ("one[] two", "01 10", "zwei eins[]"),

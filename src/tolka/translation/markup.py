@@ -141,9 +141,11 @@ class _Room:
 
     def _spare_word(self, child: Span) -> int | None:
         """For a child that lost its words or had none: a free word beside its neighbours' translations."""
-        near = bisect_right(self._words.ends, self._point(child[0], [])[0])
+        words = self._words
+        near = bisect_right(words.ends, self._point(child[0], [])[0])
         around = [word for word in (near, near - 1, near + 1, near - 2) if self._is_free(word, word)]
-        return next((word for word in around if word not in self._words.known and not self._words.is_sign(word)), None)
+        usable = [word for word in around if word not in words.known and not words.is_sign(word)]
+        return min(usable, key=words.degrees.__getitem__, default=None)
 
     def _is_free(self, first: int, last: int) -> bool:
         inside = self._first <= first and last < self._last
