@@ -82,6 +82,12 @@ def test_a_text_document_keeps_its_line_ends_and_other_lines_get_line_feeds(cli,
     assert cli("translate", "-m", toy_model, "-i", name).out == layout.format(TRANSLATION)
 
 
+def test_a_glossary_file_holds_in_documents(cli, toy_model, tmp_path):
+    (tmp_path / "terms.csv").write_text("de,en\nMaus,cat\n")
+    out = cli("translate", "-m", toy_model, "--format", "srt", "--glossary", "terms.csv", CUE.format(SENTENCE)).out
+    assert "Maus" in out and "Katze" not in out
+
+
 def test_the_command_warns_with_the_place(cli, toy_model):
     _, _, err = cli("translate", "-m", toy_model, "--format", "srt", "--max-length", 2, CUE.format(SENTENCE))
     assert err.startswith("warning: line 3: ")

@@ -234,9 +234,10 @@ def test_no_output_can_break_a_catalogue(msgfmt):
     [
         ('msgid "open\nmsgstr ""\n', "line 7: not a valid PO"),
         ('msgid "a"\n\nmsgid "b"\nmsgstr ""\n', "line 7: not a valid PO"),
-        ('msgid "a"\nmsgstr ""\nmsgstr ""\n', "line 7: not a valid PO"),
+        ('msgid "a"\nmsgstr ""\nmsgstr ""\n', "line 9: not a valid PO"),
         ('msgid "a"\nmsgid_plural "b"\nmsgstr ""\n', "line 7: not a valid PO"),
         ('msgid "\\377"\nmsgstr ""\n', "line 7: the escaped bytes"),
+        ('# A comment\rmsgid "a"\rmsgstr ""\r', "line 7: a carriage return alone"),
         ("<<<<<<< HEAD\n", "line 7: not a valid PO"),
     ],
 )

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, cast
 
 import tolka
 from tolka.cli.options import add_model, add_search, open_translator, translation_options
-from tolka.documents import FORMATS, Document, check_options, choose_format, translate_stream
+from tolka.documents import FORMATS, Document, check_options, choose_format, prepare_options, translate_stream
 from tolka.errors import TolkaError
 from tolka.files import atomic_write, is_open_as, require_other_file
 from tolka.text.lines import open_input, read_blocks
@@ -66,8 +66,7 @@ def _check_combination(arguments: argparse.Namespace, format: str | None) -> Non
 def _translate_lines(
     translator: "tolka.Translator", stream: io.BufferedIOBase, name: str, jsonl: bool, options: dict[str, Any]
 ) -> Iterator[Document]:
-    translator.translate([], **options)  # A bad option fails now, not after the first line has been typed.
-    first = 1
+    options, first = prepare_options(translator, options), 1
     for lines in read_blocks(stream, name):
         results = translator.translate(lines, **options)
         written = (_as_json(each, options["align"]) if jsonl else each.text for each in results)

@@ -117,6 +117,17 @@ def check_options(format: str, options: dict[str, Any]) -> None:
             raise TolkaError(f"--{name.replace('_', '-')} ({name}=) is for lines of text, not for {format} documents")
 
 
+def prepare_options(translator: "Translator", options: dict[str, Any]) -> dict[str, Any]:
+    """For many calls: a bad option fails before any input is awaited, and the glossary is read once."""
+    if options.get("glossary") is not None and not options.get("raw"):
+        from tolka.translation.glossary import load_glossary
+
+        codes = translator.languages(options["source"], options["target"])
+        options = options | {"glossary": load_glossary(options["glossary"], *(each for each in codes if each != "und"))}
+    translator.translate([], **options)
+    return options
+
+
 def _known(format: str) -> str:
     """`markdown` for `Markdown` or `md`."""
     name = _format_of(Path(f"name.{format}")) or str(format).lower()
@@ -144,13 +155,9 @@ class _Job:
         format = _known(format)
         check_options(format, options)
         self.module = import_module(f"{__name__}.{FORMATS[format][0]}")
-        self._translator, self._options = translator, {**options, "source": source, "target": target}
+        self._translator = translator
+        self._options = prepare_options(translator, {**options, "source": source, "target": target})
         self._options.pop("align", None)
-        if options.get("glossary") is not None:
-            from tolka.translation.glossary import load_glossary
-
-            self._options["glossary"] = load_glossary(options["glossary"])
-        translator.translate([], **self._options)  # A bad option fails before any input is awaited.
         codes = ("und", "und") if options.get("raw") else translator.languages(source, target)
         self.source, self.target = source or codes[0], target or codes[1]  # The caller's may name a region.
         self._lines_before = 0

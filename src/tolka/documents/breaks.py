@@ -15,7 +15,7 @@ _WIDE = r"[\p{East_Asian_Width=W}\p{East_Asian_Width=F}]"
 _UNSPACED = rf"[[{_WIDE}\p{{Line_Break=SA}}]--[\p{{Hangul}}\p{{Emoji}}]]"
 _OPENER = r"[\p{Line_Break=OP}“]"
 _BREAK = regex.compile(  # Never before a dash, which would look like a new speaker, or before a closing sign.
-    rf"(?<=[^ ]) ++(?=[^\p{{Pd}}\p{{M}}!?:;])"
+    rf"(?<=\S) ++(?=[^\s\p{{Pd}}\p{{M}}!?:;])"
     rf"|(?<={_UNSPACED})(?<!{_OPENER})(?=[\p{{L}}\p{{N}}]|{_OPENER})(?![\p{{Line_Break=CJ}}\p{{Line_Break=NS}}])",
     regex.VERSION1,
 )
@@ -48,11 +48,17 @@ def columns(text: str) -> int:
 
 
 def divide(
-    text: str, weights: Sequence[int], language: str, whole: Sequence[Span] = (), marked: Sequence[Span] = ()
+    text: str,
+    weights: Sequence[int],
+    language: str,
+    whole: Sequence[Span] = (),
+    marked: Sequence[Span] = (),
+    leeway: float = 1,
 ) -> list[Span]:
     """A part of the text for each weight, about in proportion, or fewer if it has too few words. None is empty.
 
     Breaks fall after a clause if one ends nearby, never inside a `whole` stretch, and rarely in a `marked` one.
+    With less `leeway`, the proportions count for more.
     """
     breaks = _breaks(text, language, whole, marked) if len(weights) > 1 else []
     weights = weights[: len(breaks) + 1]
@@ -63,7 +69,7 @@ def divide(
         length = (len(text) - start) * min(weight, remaining - weight) / remaining
         near = bisect.bisect(breaks, ideal, first, last, key=lambda each: each.start)
         choices = range(max(first, near - _NEARBY), min(last, near + _NEARBY) + 1)
-        _, best = min((abs(breaks[at].start - ideal) / length + breaks[at].cost, at) for at in choices)
+        _, best = min((abs(breaks[at].start - ideal) / length + leeway * breaks[at].cost, at) for at in choices)
         parts.append((start, breaks[best].start))
         start, first, remaining = breaks[best].end, best + 1, remaining - weight
     return [*parts, (start, len(text))]

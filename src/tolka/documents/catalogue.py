@@ -15,6 +15,14 @@ _SEVERAL = 5  # A count that takes the general plural in languages that have mor
 _OUT_OF_ORDER = "not a valid PO file: an entry's parts are missing or out of order"
 _CHARSET = re.compile(rb'Content-Type: [^"\n]{0,40}charset=((?:ISO|KOI8|CP|WINDOWS|EUC|GB|BIG5|SHIFT|TIS)[\w-]*)', re.I)
 _LINE = re.compile(r'(msgctxt|msgid_plural|msgid|msgstr(?:\[[0-9]{1,2}\])?|)\s*+("[^"\\]*+(?:\\.[^"\\]*+)*+")')
+_LETTERS = {"#,": ",", "#|": "|", "#~": "~", '"': "+", "msgctxt": "c", "msgid_": "p", "msgid": "i"}
+_LETTERS |= {"msgstr[": "n", "msgstr": "s"}
+_START = re.compile("|".join(map(re.escape, _LETTERS)))
+_OUTLINE = re.compile(  # Flags before an obsolete entry are its own.
+    r"(?:[ ,|]*+~)*+(?P<comments>[ ,|]*+)(?:c[ +]*+)?(?P<id>i)[ +]*+(?P<plural>p[ +]*+)?"
+    r"(?P<translations>(?(plural)n(?: *+[n+])*+|s(?: *+\+)*+))"
+)
+_END = re.compile(r"[ ,|~]*+\Z")
 _ESCAPE = re.compile(r"(?:\\[0-3]?[0-7]{1,2}|\\x[0-9a-fA-F]{1,2})++|\\.")
 _ESCAPES = str.maketrans({**{chr(code): f"\\{code:03o}" for code in range(32)}, "\\": r"\\", '"': r"\""})
 _ESCAPES |= str.maketrans(dict(zip("\a\b\f\n\r\t\v", (f"\\{letter}" for letter in "abfnrtv"), strict=True)))
@@ -61,13 +69,13 @@ def encoding_of(content: bytes) -> str:
 
 def read_entries(lines: Sequence[str]) -> list[Entry]:
     """All but the obsolete ones."""
-    collector = _Collector()
+    collector, checked = _Collector(), [_for_parser(line, number) for number, line in enumerate(lines, 1)]
+    outlines = list(_outlines(lines))
     try:
-        PoFileParser(collector, abort_invalid=True).parse(map(_for_parser, lines, range(1, len(lines) + 1)))
-    except (PoFileError, IndexError) as error:
-        line = f"line {error.lineno + 1}: " if isinstance(error, PoFileError) else ""
-        raise TolkaError(f"{line}{_OUT_OF_ORDER}") from error
-    return list(_locate(collector.found, lines))
+        PoFileParser(collector, abort_invalid=True).parse(checked)
+    except PoFileError as error:
+        raise TolkaError(f"line {error.lineno + 1}: {_OUT_OF_ORDER}") from error
+    return [_entry(message, outline, lines) for message, outline in zip(collector.found, outlines, strict=True)]
 
 
 def header_fields(entries: Sequence[Entry]) -> dict[str, str]:
@@ -107,15 +115,17 @@ class _Collector(Catalog):
 
     def __init__(self) -> None:
         super().__init__()
-        self.found: list[tuple[Any, Any, str | None, int]] = []
+        self.found: list[tuple[Any, Any, str | None]] = []
 
     def __setitem__(self, id: Any, message: Message) -> None:
-        self.found.append((id, message.string, message.context, (message.lineno or 1) - 1))
+        self.found.append((id, message.string, message.context))
 
 
 def _for_parser(line: str, number: int) -> str:
     """Babel would accept a broken string, and misread escapes by number."""
     line = line.strip()
+    if "\r" in line:
+        raise TolkaError(f"line {number}: a carriage return alone ends a line; save the file with LF or CRLF line ends")
     if not line or line[0] == "#":
         return ""
     if not (found := _LINE.fullmatch(line)):
@@ -133,35 +143,30 @@ def _spell_out(escape: re.Match[str]) -> str:
     return text.replace("\\", r"\\").replace('"', r"\"")
 
 
-def _locate(found: list[tuple[Any, Any, str | None, int]], lines: Sequence[str]) -> Iterator[Entry]:
-    end = 0
-    for original, translation, context, line in found:
-        flags: list[str] = []
-        flags_line = None
-        for at in range(end, line + 1):
-            text = lines[at].lstrip()
-            if text.startswith("#~"):  # What came before belongs to an obsolete entry.
-                flags, flags_line = [], None
-            elif text.startswith("#,"):
-                flags += text[2:].replace(",", " ").split()
-                flags_line = at
-            elif flags_line is None and text.startswith(("#|", "msg")):
-                flags_line = at
-        start = next(at for at in range(line, len(lines)) if lines[at].lstrip().startswith("msgstr"))
-        keywords = []
-        for at in range(start, len(lines)):
-            text = lines[at].lstrip()
-            if text.startswith("msgstr"):
-                keywords.append(text.partition('"')[0].rstrip())
-            if text.startswith(("msgstr", '"')):
-                end = at + 1
-            elif text.startswith("msg"):
-                break
-        plural = isinstance(original, tuple)
-        if plural:
-            translation = translation[: max((at + 1 for at, form in enumerate(translation) if form), default=1)]
-        expected = [f"msgstr[{form}]" for form in range(len(keywords))] if plural else ["msgstr"]
-        if keywords != expected or (plural and len(original) > 2):
+def _outlines(lines: Sequence[str]) -> Iterator[re.Match[str]]:
+    """Each entry's place, in a string that has a letter for each line."""
+    starts = (_START.match(line.lstrip()) for line in lines)
+    outline = "".join(_LETTERS[start[0]] if start else " " for start in starts)
+    position = 0
+    while not _END.match(outline, position):
+        if not (found := _OUTLINE.match(outline, position)):
+            line = len(outline) - len(outline[position:].lstrip(" ,|~"))
             raise TolkaError(f"line {line + 1}: {_OUT_OF_ORDER}")
-        originals, translations = (original, translation) if plural else ((original,), (translation,))
-        yield Entry(originals, translations, context, tuple(flags), line, flags_line or 0, range(start, end))
+        yield found
+        position = found.end()
+
+
+def _entry(message: tuple[Any, Any, str | None], outline: re.Match[str], lines: Sequence[str]) -> Entry:
+    originals, translations, context = message
+    if isinstance(originals, tuple):
+        translations = translations[: max((at + 1 for at, form in enumerate(translations) if form), default=1)]
+    else:
+        originals, translations = (originals,), (translations,)
+    comments = range(*outline.span("comments"))
+    flag_lines = [at for at in comments if outline.string[at] == ","]
+    flags = tuple(flag for at in flag_lines for flag in lines[at].replace(",", " ").split()[1:])
+    previous = next((at for at in comments if outline.string[at] == "|"), comments.stop)
+    places = range(*outline.span("translations"))
+    return Entry(
+        originals, translations, context, flags, outline.start("id"), max(flag_lines, default=previous), places
+    )

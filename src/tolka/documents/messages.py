@@ -43,7 +43,7 @@ class Message:
         written = []
         for paragraph, source in zip(self._paragraphs, self._sources, strict=True):
             text, kept = self._escape(source, next(results)) if source.text else ("", [])
-            *parts, last = divide(text, [len(line.text) for line in paragraph], language, kept)
+            *parts, last = divide(text, [len(line.text) for line in paragraph], language, kept, leeway=0.2)
             written += [text[start:end] + line.space for (start, end), line in zip(parts, paragraph, strict=False)]
             written.append(text[last[0] :] + paragraph[-1].space)
         message = "".join(written)

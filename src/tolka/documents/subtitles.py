@@ -28,7 +28,7 @@ _MEANT_AS_TIMING = re.compile(
     r"(?<![^\r\n])[ \t\ufeff]*+[0-9]++:[0-9](?:[0-9]?:[0-9]++[.,][0-9]{3}|[^\r\n>]*+>)[^\r\n]*+"
 )
 _SENTENCE_END = re.compile(r"""(?:[!?。！？؟।]|(?<!\.)\.)["'”’»«)\]」』]{0,3}$""")
-_SPACES = re.compile(r"[\x00-\x20\x85\u2028\u2029]++")
+_LINE_BREAK = re.compile(r"[\x00\t-\r\x1c-\x1e\x85\u2028\u2029]")
 
 
 @dataclass(slots=True)
@@ -171,7 +171,7 @@ def _cuts(text: str, starts: list[int], styles: list[Style], language: str) -> l
 
 
 def _share_out(sentence: _Sentence, result: Translation, language: str) -> None:
-    text = _SPACES.sub(lambda found: " " * len(found[0]), result.text)  # Of the same length, for the alignment.
+    text = _LINE_BREAK.sub(" ", result.text)
     text = text if text.strip() else sentence.text
     spans = [style[:2] for style in sentence.styles]
     placed = place(spans, sentence.text, text, result.alignment) if spans else []

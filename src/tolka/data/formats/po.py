@@ -39,7 +39,8 @@ class Catalogue(Reader):
                     entries.append(Skipped(message.line + 1, _UNUSED))
                 else:
                     source, target = (translation, original) if backwards else (original, translation)
-                    entries.append((message.line + 1, one_line(source), one_line(target)))
+                    source, target = (one_line("\n".join(each.splitlines())) for each in (source, target))
+                    entries.append((message.line + 1, source, target))
         return entries + [Skipped(at, _UNUSED) for at, line in enumerate(lines, 1) if line.startswith("#~ msgid")]
 
     def _is_backwards(self, language: str) -> bool:
