@@ -10,8 +10,11 @@ import pytest
 from conftest import T5_SMALL, lines, texts
 
 import tolka
+from tolka.config.data import VocabularyConfig
+from tolka.data.vocabulary import learn_vocabulary
 from tolka.search.beam import Hypothesis
 from tolka.store.load import load_model
+from tolka.text.alphabet import Alphabet
 from tolka.text.numbers import changed_numbers, localised
 from tolka.text.placeholders import find_placeholders
 from tolka.text.rewrite import Rewrite
@@ -113,7 +116,7 @@ def test_a_span_is_found_whole(span):
     [
         "It is 50% done, e.g. 5%off and/or 100 % sure [sic] at 10:30 a.m. on 3.4.2014.",
         "The 10-year-old paid US$5 or $1,200.50 for a G20 T-shirt in the mid-1990s -- if a < b > c...",
-        "a woman &apos;s dog",
+        "a woman &apos;s dog earns 8.90/hour or EUR100,000.that is ok.the end",
     ],
 )
 def test_prose_has_no_spans(text):
@@ -253,6 +256,7 @@ def test_glossary_terms_are_whole_words_and_may_be_unspellable(t5):
         ("See {name} now", lambda read: read.replace(" ", ""), "See {name} now"),
         ("Saved in {dir}", lambda read: f"{read}.", "Saved in {dir}"),
         ("Hello world.", lambda read: "Hallo %s Welt.", "Hallo Welt."),
+        ("It is safe.", lambda read: "Es ist 100 %ig sicher.", "Es ist 100 %ig sicher."),
         ("%d percent done", lambda read: read.replace("percent", "%"), "%d %% done"),
         ("It is late.", lambda read: "Es ist sehr sehr sehr sehr spät.", "Es ist sehr spät."),
         ("It is very, very, very late.", lambda read: "Es ist sehr sehr sehr spät.", "Es ist sehr sehr sehr spät."),
@@ -266,6 +270,18 @@ def test_a_changed_number_is_decoded_again_or_flagged(answering):
     mended = answering("Pay 1,000,110.5 euros.", lambda read: read.replace("110", "101"))
     assert (mended.text, mended.warnings) == ("Pay 1.000.110,5 euros.", [])
     assert "1,000,110" in answering("Pay 1,000,110 euros.", lambda read: "Zahle 1.000.101 Euro.").warnings[0]
+
+
+def test_a_number_that_the_model_never_writes_is_forced_and_flagged(toy_translator):
+    result = german(toy_translator, "The dog sees 1,000,110 cats.")
+    assert "1.000.110" in result.text and "1,000,110" in result.warnings[0]
+
+
+def test_a_name_with_a_letter_that_only_the_source_vocabulary_has(toy):
+    config, words = VocabularyConfig(size=400), lines(toy / "dev.en")
+    source, target = (learn_vocabulary(words + extra, config, 1) for extra in (["ř"] * 9 + ["Mädchen"] * 500, []))
+    text = "Mädchen Dvořk"
+    assert [text[span.start : span.end] for span in Alphabet(source, target).find(text)] == ["Dvořk"]
 
 
 def test_an_omission_is_translated_in_halves_or_flagged(answering):

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from tolka.text.spans import HELD, Role, Span
-from tolka.text.tokenizer import Tokenizer, is_byte
+from tolka.text.tokenizer import Tokenizer, is_byte, pieces_of
 
 # Scripts in which a word need not stand between spaces: Thai to Burmese, Khmer, kana, Han and Hangul.
 UNSPACED = (
@@ -99,7 +99,7 @@ def _kind(source: Tokenizer, target: Tokenizer, cluster: str) -> _Kind | str:
     if cluster.isspace():
         readable = cluster in " \r\n" or source.encode(f"a{cluster}a") == source.encode("a a")
         return _Kind.READ if readable else " "
-    if not cluster.isascii() and category[0] not in "LM" and _has_emoji(cluster):
+    if not cluster.isascii() and category[0] != "L" and _has_emoji(cluster):
         return _Kind.EMOJI
     if cluster in _WITHIN_WORDS:
         return ""
@@ -113,11 +113,24 @@ def _kind(source: Tokenizer, target: Tokenizer, cluster: str) -> _Kind | str:
         kept = all(_spells(each, cluster) and each.decode(each.encode(cluster)) == cluster for each in (source, target))
         return _Kind.READ if kept and cluster != HELD else _Kind.SIGN
     if _spells(source, cluster):
-        return _Kind.READ
+        return _Kind.LETTER if _is_borrowed(source, target, cluster) else _Kind.READ
     plainer = unicodedata.normalize("NFKC", cluster.translate(_PLAINER))
     if plainer != cluster and _spells(source, plainer):
         return plainer
     return _Kind.MARK if category[0] == "P" else _Kind.LETTER
+
+
+def _is_borrowed(source: Tokenizer, target: Tokenizer, letter: str) -> bool:
+    """A Latin letter that only the source vocabulary has, and in none of its longer pieces, comes in foreign names."""
+    if (
+        source is target
+        or letter.isascii()
+        or "LATIN" not in unicodedata.name(letter[0], "")
+        or _spells(target, letter)
+    ):
+        return False
+    lower = unicodedata.normalize("NFC", letter.lower())
+    return not any(lower in piece and len(piece) > 2 for piece in pieces_of(source))
 
 
 def _has_emoji(cluster: str) -> bool:

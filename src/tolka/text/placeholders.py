@@ -15,6 +15,7 @@ might_have_placeholders = re.compile(r"[%{}$<`@_\\#&\[/:(\d.-](?:(?<![.-])|(?<=\
 
 _PRINTF = r"""
     %(?:\d+\$|\([\w.-]+\))[-+\#0\ ']{0,5}(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|[hlLzjt])?[A-Za-z@]
+  | (?<=\d)%[sdr](?![A-Za-z])
   | (?<!\d)%[-+\#0']{0,5}(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:(?:hh|ll|[hlLzjt])[diouxXfg]|[A-Za-z@])
 """
 _BRACES = r"""
@@ -26,6 +27,11 @@ _URL_CHARACTER = (
     rf"""[^\s<>"`()\[\]{HELD}\u2018-\u201f«»\u3000-\u303f\uff00-\uffef\u3040-\u9fff\U0001f000-\U0001faff]"""
 )
 _ID = "A-Za-z0-9"
+# Of file and host names. Any other word after a full stop more likely lacks its space.
+_ENDINGS = (
+    "com|org|net|edu|gov|io|dev|app|txt|md|rst|tex|pdf|docx?|xlsx?|pptx?|[ct]sv|jsonl?|xml|ya?ml|toml|ini|cfg|conf|log"
+    "|html?|s?css|[jt]sx?|py|rb|rs|java|php|cpp|sh|sql|pot?|exe|dll|zip|tar|gz|bak|png|jpe?g|gif|svg|mp[34]|wav"
+)
 _PATTERNS = {
     "code": r"(?<!`)(?::[a-z][\w:-]{0,30}:)?(?P<ticks>`{1,3})[^`\n]++(?P=ticks)(?!`)_{0,2}",
     "element": r"<(?P<verbatim>code|kbd|samp|var|tt|script|style)\b[^<>]*+>[^<]*+</(?P=verbatim)>|<!--[^<>]*-->",
@@ -35,7 +41,7 @@ _PATTERNS = {
         <?(?<![{_ID}+.-])(?:[A-Za-z][{_ID}+.-]*+://|www\.|mailto:)
             (?:{_URL_CHARACTER}|\({_URL_CHARACTER}*+\))+(?<![.,;:!?'])(?:>(?!\w))?
       | <?(?<![{_ID}_.+%-])[{_ID}_.+%-]++@[{_ID}-]++(?:\.[{_ID}-]++)+>?
-      | (?<![\w.-])[a-z0-9-]++(?:\.[a-z0-9-]++)+/{_URL_CHARACTER}*(?<![.,;:!?'])
+      | (?<![\w.-])[a-z0-9-]++(?:\.[a-z0-9-]++)++(?<=[a-z]{{2}})/{_URL_CHARACTER}*(?<![.,;:!?'])
     """,
     "value": rf"""
         %% | %[A-Z_][A-Z_0-9]++% | {_BRACES} | {_PRINTF} | (?<!\d)%L?\d\d?(?!\d) | <%[^<>\n]*%> | \[\[[\w.]+\]\]
@@ -54,12 +60,16 @@ _PATTERNS = {
         &(?!apos;|quot;)(?:[A-Za-z]{{2,8}}|\#\d{{1,7}}|\#x[0-9A-Fa-f]{{1,6}});
       | (?<![{_ID}_.-])(?:
             [@\#][A-Za-z][{_ID}_]++
-          | (?=(?:[A-Z-]*+\d){{3}})[A-Z][A-Z0-9]*+(?:-[A-Z0-9]++(?![a-z]))*+(?<=[A-Z0-9])(?![a-z])
+          | (?=(?:[A-Z-]*+\d){{3}})[A-Z][A-Z0-9]*+(?:-[A-Z0-9]++(?![a-z]))*+(?![a-z]|[.,]\d)
           | (?=(?:[A-Za-z-]*+\d++[A-Za-z]){{2}})[{_ID}]{{6,}}+(?:-[0-9A-Fa-f]{{4,}}+)*+
-          | [{_ID}-]{{2,}}+(?:\.[{_ID}-]++)*\.[a-z]{{2,4}}(?![{_ID}]) | v?\d++(?:\.\d{{1,2}}(?!\d)){{2,}}+(?!\.?\d)
+          | [{_ID}-]{{2,}}+(?:\.[{_ID}-]++)*\.(?:{_ENDINGS})(?![{_ID}])
+          | v?\d++(?:\.\d{{1,2}}(?!\d)){{2,}}+(?!\.?\d)
         )
     """,
-    "digits": r"(?<![\d.,-])(?:\d{2,}+(?:-\d{2,}+){2,}|\d{5,}+)(?![.,]\d)",
+    "digits": r"""
+        (?<![\d.,-])(?:\d{2,}+(?:-\d{2,}+){2,} | \d{5,}+
+          | \(\d{3}\)\ ?\d{3}-\d{4} | \+\d{1,3}(?:[\ -]\d{2,}+){2,})(?![.,]\d)
+    """,
 }
 _UNNUMBERED = re.compile(r"%(?!\d+\$|\(|L?\d+$|\{|\w*%)|\{(?:[:!].*)?\}")
 _COUNT = re.compile(
@@ -67,6 +77,8 @@ _COUNT = re.compile(
     r"|\{.*(?::.*[dfn%]|,\s*number.*)\}"
 )
 _UNIT = re.compile(r"[A-Za-z]{1,2}(?![A-Za-z])")  # As in `%dms`.
+_INITIAL = re.compile(r"(?<![^ (])[A-Za-z]")  # As in `v%s`.
+_INDICES = re.compile(r"(?:\[\w*\])*")
 _BREAKING_TAGS = {"br", "hr", "p", "div", "li", "ul", "ol", "td", "th", "tr", "table", *(f"h{n}" for n in range(1, 7))}
 _ROLES = {"address": Role.ADDRESS, "escape": Role.MARK, "line_break": Role.BREAK}
 _ROLES |= dict.fromkeys(["identifier", "digits"], Role.IDENTIFIER)
@@ -80,8 +92,8 @@ def find_placeholders(text: str) -> list[Span]:
         kind, (start, end) = str(match.lastgroup), match.span()
         if kind == "value":
             numeric, ordered = bool(_COUNT.fullmatch(match[0][:80])), bool(_UNNUMBERED.match(match[0]))
-            unit = _UNIT.match(text, end) if numeric else None
-            span = Span(start, unit.end() if unit else end, Role.VALUE, numeric, ordered)
+            unit, initial = _UNIT.match(text, end) if numeric else None, _INITIAL.match(text, max(start - 1, 0), start)
+            span = Span(start - bool(initial), unit.end() if unit else end, Role.VALUE, numeric, ordered)
         elif kind == "bracket_tag":
             tags.add(f"[{match['bracket_name']}", bool(match["bracket_closes"]), start, end)
             continue
@@ -92,7 +104,7 @@ def find_placeholders(text: str) -> list[Span]:
         else:
             tags.add("" if match[0].endswith("/>") else match["name"].lower(), bool(match["closes"]), start, end)
             continue
-        spans.append(_with_quotes(text, span))
+        spans.append(_enclosed(text, span))
         if kind == "address" and "%" in match[0]:  # It may hold a placeholder.
             spans[-1] = spans[-1]._replace(ordered=True)
     return [*spans, *tags.spans(text)]
@@ -101,7 +113,8 @@ def find_placeholders(text: str) -> list[Span]:
 def find_invented(translation: str, source: str) -> Iterator[tuple[int, int]]:
     """What would act as a placeholder or a tag, and was not in the source that the model read."""
     for match in _compiled(rf"{_BRACES}|{_PRINTF}|{_TAG}|[{{}}]").finditer(translation):
-        if match[0] not in source:
+        ending = match[0].startswith("%") and translation[match.end() : match.end() + 1].isalpha()  # `50 %ige`
+        if match[0] not in source and not ending:
             yield match.span()
 
 
@@ -109,11 +122,13 @@ def is_format_string(text: str) -> bool:
     return "%" in text and _compiled(f"%%|{_PRINTF}").search(text) is not None
 
 
-def _with_quotes(text: str, span: Span) -> Span:
-    """Models often lose one of the quotation marks around a word that they do not know."""
-    before = text[span.start - 1 : span.start]
-    quoted = span.is_word and before in ("'", '"') and text.startswith(before, span.end)
-    return span._replace(start=span.start - 1, end=span.end + 1) if quoted else span
+def _enclosed(text: str, span: Span) -> Span:
+    """With its quotation marks or square brackets, of which models often lose one, and with its indices."""
+    if not span.is_word:
+        return span
+    around = int(text[span.start - 1 : span.start] + text[span.end : span.end + 1] in ("''", '""', "[]"))
+    indices = _INDICES.match(text, span.end + around)
+    return span._replace(start=span.start - around, end=indices.end() if indices else span.end)
 
 
 class _Tags:

@@ -17,7 +17,7 @@ class Rewrite:
     def __init__(self, text: str, edits: Iterable[Edit]) -> None:
         self._old: list[Range] = []
         self.new: list[Range] = []  # Where each edit's replacement stands.
-        parts, done, length = [], 0, 0
+        parts, done, length = list[str](), 0, 0
         for start, end, replacement in edits:
             start = max(start, done)
             parts += text[done:start], replacement

@@ -1,7 +1,7 @@
 """Cutting text into the sentences that the model translates one by one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import sentencex
@@ -29,8 +29,14 @@ _CUTS = [
 BETWEEN_CLAUSES, BETWEEN_WORDS, ANYWHERE = 3, 4, 5
 
 
-def find_sentences(prose: str, language: str, split: bool = True) -> Iterator[Range]:
+def find_sentences(prose: str, language: str, split: bool = True) -> Iterable[Range]:
     """In a masked text, with their spacing. A line break always ends one."""
+    if prose.isprintable() and not (split and _might_have_several(prose)):
+        return [(0, len(prose))]
+    return _split_lines(prose, language, split)
+
+
+def _split_lines(prose: str, language: str, split: bool) -> Iterator[Range]:
     for line in _LINE.finditer(prose):
         if not split or not _might_have_several(line[0]):
             yield line.span()

@@ -50,7 +50,7 @@ class Span(NamedTuple):
 
 def masked(text: str, spans: Iterable[Span]) -> str:
     """The prose of `text`, each character in its place. The spans are in order, and do not overlap."""
-    parts, done = [], 0
+    parts, done = list[str](), 0
     for span in spans:
         if span.role is not Role.RESPELLED:
             filler = HELD if span.is_word else "\n" if span.role is Role.BREAK else " "

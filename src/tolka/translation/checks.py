@@ -2,7 +2,7 @@
 
 import re
 
-from tolka.text.repeats import as_characters, most_repeats, repeated_pairs
+from tolka.text.repeats import most_repeats, repeated_pairs
 from tolka.text.sentences import has_words
 from tolka.text.tokenizer import Tokenizer, starts_word
 
@@ -12,9 +12,9 @@ _REPEAT = re.compile(r"(.+?)\1+", re.DOTALL)
 _RUN = re.compile(r"(.+?)\1\1+|(.{8,}?)\2+", re.DOTALL)  # Three times, or twice if it is long.
 
 
-def seems_cut_short(source: str, tokens: list[int], translation: str) -> bool:
-    """`tokens` are the source's."""
-    if repeated_pairs(tokens) and most_repeats(translation) < most_repeats(source) >= 3:
+def seems_cut_short(source: str, translation: str, repeats: bool = False) -> bool:
+    """If the source may have `repeats`, the translation must have as many."""
+    if repeats and most_repeats(translation) < most_repeats(source) >= 3:
         return True
     if source.isascii() and len(translation) >= _LEAST_RATIO * len(source):
         return False
@@ -26,7 +26,7 @@ def without_loops(tokens: list[int], source: str, complete: bool, tokenizer: Tok
     """Nothing comes more times in a row than something does in the source."""
     if len(tokens) > 3 and not repeated_pairs(tokens):
         return tokens
-    spelled = as_characters(tokens)
+    spelled = "".join(map(chr, tokens))
     runs = list(_RUN.finditer(spelled))
     if not runs and (twice := _REPEAT.match(spelled)) and twice.end() >= len(tokens) - 1:
         runs = [twice] if starts_word(tokenizer.piece(tokens[0])) else []

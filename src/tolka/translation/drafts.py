@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tolka.search.beam import Hypothesis, Task
 from tolka.text.numbers import changed_numbers, has_digits
 from tolka.text.rewrite import Rewrite
-from tolka.text.spans import Range
+from tolka.text.spans import Range, Role
 from tolka.text.tokenizer import Tokenizer
 from tolka.translation.checks import seems_cut_short, without_loops
 from tolka.translation.readings import Reading
@@ -52,7 +52,8 @@ class Draft:
     def warnings(self) -> Iterator[str]:
         reading = self.reading
         for slot, found in zip(reading.slots, self.found, strict=True):
-            if not found:
+            forced = slot.span.role is Role.NUMBER and self.task.phrases  # The model would have none of it.
+            if forced or not found:
                 yield f"{reading.source.text[slot.span.start : slot.span.end][:40]!r} is kept, but may be misplaced"
         for term in self.unmet:
             yield f"the glossary's {term.target!r} for {term.source!r} is not in the translation"
@@ -85,7 +86,7 @@ def judge(
         draft.unmet = missing_terms(reading.source.terms, draft.text)
     if reading.slots or has_digits(reading.text):
         _compare_numbers(draft, languages)
-    cut_short = seems_cut_short(reading.text, reading.tokens, draft.text)
+    cut_short = seems_cut_short(reading.text, draft.text, reading.repeats > 0)
     if looped or cut_short or draft.found or draft.unmet or draft.changed:
         ordered = [found for slot, found in zip(reading.slots, draft.found, strict=True) if found and slot.span.ordered]
         lost, disorder = draft.found.count(None), ordered != sorted(ordered)

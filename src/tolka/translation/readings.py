@@ -9,6 +9,7 @@ from tolka.store.stored import StoredModel
 from tolka.text.alphabet import is_spaced_letter
 from tolka.text.capitals import in_ordinary_case, might_have_capitals
 from tolka.text.languages import base_language
+from tolka.text.repeats import repeated_pairs
 from tolka.text.rewrite import Edit, Rewrite
 from tolka.text.spans import Range, Role, Span
 from tolka.translation.stand_ins import StandIns
@@ -50,6 +51,10 @@ class Reading:
     slots: Sequence[Slot] = ()
     marks: Sequence[tuple[Span, Range]] = ()  # With what is left of each in the text.
     capitals: Sequence[Range] = ()  # In the text.
+    repeats: int = 0  # Pairs of neighbouring tokens that came before.
+
+    def __post_init__(self) -> None:
+        self.repeats = repeated_pairs(self.tokens)
 
 
 class Reader:
@@ -60,7 +65,7 @@ class Reader:
         self._embedded = model.manifest.model.source_vocabulary_size or model.manifest.model.vocabulary_size
 
     def raw(self, text: str, prefix: str = "") -> Reading:
-        tokens = self._encode(text)
+        tokens = self.encode(text)
         if len(tokens) > self.room:
             raise TolkaError(f"{text[:40]!r}... has {len(tokens):,} tokens, past the model's limit of {self.room}")
         return Reading(Source(text, text, prefix=prefix), text, tokens, prefix)
@@ -72,7 +77,7 @@ class Reader:
         if might_have_capitals(source.prose):
             runs = list(in_ordinary_case(source.prose, self._tokenizer, self.languages[0]))
         if not source.spans and not runs:
-            return Reading(source, text, self._encode(text), source.prefix)
+            return Reading(source, text, self.encode(text), source.prefix)
         edits, expected, prefix = self._edits(source, hide_all, avoided)
         owned: list[tuple[Edit, Span | None]] = [*zip(edits, source.spans, strict=True)]
         owned += [(edit, None) for _, recased in runs for edit in recased if not _overlaps(edit, source.spans)]
@@ -86,7 +91,7 @@ class Reader:
             elif span and span.role is not Role.RESPELLED:
                 marks.append((span, (start, end)))
         capitals = [rewrite.forward(*run) for run, _ in runs]
-        return Reading(source, rewrite.text, self._encode(rewrite.text), prefix, rewrite, slots, marks, capitals)
+        return Reading(source, rewrite.text, self.encode(rewrite.text), prefix, rewrite, slots, marks, capitals)
 
     def _edits(self, source: Source, hide_all: bool, avoided: str) -> tuple[list[Edit], dict[Span, str], str]:
         """One for each span; what the model should write for the hidden ones; and the prefix as it writes that."""
@@ -120,7 +125,7 @@ class Reader:
             return False
         return self._tokenizer.decode(self._tokenizer.encode(word)) == word
 
-    def _encode(self, text: str) -> list[int]:
+    def encode(self, text: str) -> list[int]:
         tokens = self._tokenizer.encode(text)
         if self._tokenizer.size > self._embedded and max(tokens, default=0) >= self._embedded:
             raise TolkaError(f"the tokenizer gave id {max(tokens)}, but the model has only {self._embedded} embeddings")

@@ -51,7 +51,9 @@ class Writer:
         if self._n_best == 1 and len(passage.sentences) == 1 and not (passage.spans or passage.warnings or self._align):
             draft = passage.sentences[0].drafts[0]
             if draft.reading.text == passage.text and draft.faults is FAULTLESS and self._is_plain(draft):
-                return Translation(draft.text, draft.hypothesis.score, list(draft.warnings()))
+                hypothesis = draft.hypothesis
+                warnings = list(draft.warnings()) if hypothesis.wanted_unknown or not hypothesis.complete else []
+                return Translation(draft.text, hypothesis.score, warnings, [], [], [])
         best, passages = self._write(passage, 0), [passage, *passage.all_branches()]
         warnings = [warning for each in passages for warning in each.warnings]
         warnings += [warning for draft in best.drafts for warning in draft.warnings()]

@@ -1,18 +1,18 @@
 """Searching for all of a call's sentences at once, and again for those that came out with faults."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from tolka.search.beam import Hypothesis, Phrase, SearchRules, Task
 from tolka.store.stored import StoredModel
 from tolka.text.numbers import localised
-from tolka.text.spans import Role, Span, masked, merged
+from tolka.text.spans import Role, Span, masked
 from tolka.text.tokenizer import written_offsets
 from tolka.translation.checks import seems_cut_short
 from tolka.translation.drafts import FAULTLESS, Draft, Faults, judge
 from tolka.translation.readings import Reader, Reading
-from tolka.translation.segments import Passage, Segmenter, Sentence
+from tolka.translation.segments import MOST_STAND_INS, Passage, Segmenter, Sentence
 from tolka.translation.spellings import phrase_for
 from tolka.translation.tasks import Setup
 
@@ -43,9 +43,11 @@ class Rounds:
         """Give each sentence its drafts."""
         sentences = [sentence for passage in passages for sentence in passage.sentences]
         if faulty := self._decode(sentences):
-            self._halve(passages, segmenter, {id(each) for each in faulty})
-            sentences = [sentence for passage in passages for sentence in passage.sentences]
-            if lacking := [each.drafts for each in sentences if any(draft.unmet for draft in each.drafts)]:
+            if omitting := {id(each) for each in faulty if _omits(each.drafts[0])}:
+                self._halve(passages, segmenter, omitting)
+                sentences = [sentence for passage in passages for sentence in passage.sentences]
+            with_terms = (each.drafts for each in sentences if each.reading.source.terms)
+            if lacking := [drafts for drafts in with_terms if any(draft.unmet for draft in drafts)]:
                 from tolka.translation.term_rounds import TermRounds
 
                 TermRounds(self._model, self._setup, self._reader, self._search, self.align).enforce(lacking)
@@ -74,10 +76,10 @@ class Rounds:
         faulty = []
         for sentence, drafts in zip(sentences, found, strict=True):
             sentence.drafts = drafts
-            if drafts[0].faults != FAULTLESS or drafts[1:]:
+            if drafts[0].faults is not FAULTLESS or len(drafts) > 1:
                 faulty.append(sentence)
         for retry in self._whole_beam, self._other_stand_ins, self._forced_stand_ins:
-            attempts = [(each, attempt) for each in faulty if (attempt := retry(each.reading, _worst(each.drafts)))]
+            attempts = [(each, attempt) for each in faulty if (attempt := retry(_worst(each.drafts)))]
             found = self._drafts([attempt for _, attempt in attempts], self._setup.whole_beam)
             for (sentence, _), drafts in zip(attempts, found, strict=True):
                 sentence.drafts = self._better(sentence.drafts, drafts)
@@ -104,41 +106,38 @@ class Rounds:
         seen = {draft.text for draft in old}
         return sorted([*old, *(draft for draft in new if draft.text not in seen)], key=_faults)[: self._decoding.n_best]
 
-    def _whole_beam(self, reading: Reading, draft: Draft) -> _Attempt | None:
+    def _whole_beam(self, draft: Draft) -> _Attempt | None:
         """The search's runners-up may be sound."""
         at_fault = draft.faults._replace(unmet_terms=0) != FAULTLESS
-        return _Attempt(reading) if at_fault and self._decoding.width > self._decoding.n_best else None
+        return _Attempt(draft.reading) if at_fault and self._decoding.width > self._decoding.n_best else None
 
-    def _other_stand_ins(self, reading: Reading, draft: Draft) -> _Attempt | None:
-        """Also for identifiers and numbers that the model did not copy."""
+    def _other_stand_ins(self, draft: Draft) -> _Attempt | None:
         faults = draft.faults
         if not (faults.lost_spans or faults.disorder or faults.changed_numbers or faults.repeated_spans):
             return None
-        source = reading.source
-        if numbers := list(self._changed_numbers(draft)):
-            spans = merged(source.text, [*source.spans, *numbers])
-            source = replace(source, spans=spans, prose=masked(source.text, spans))
-        used = " ".join(slot.expected for slot in reading.slots)
-        return self._attempt(self._reader.read(source, hide_all=True, avoided=used), ())
+        reading = self._all_hidden(draft, " ".join(slot.expected for slot in draft.reading.slots))
+        return _Attempt(reading) if reading else None
 
-    def _forced_stand_ins(self, reading: Reading, draft: Draft) -> _Attempt | None:
-        if not (draft.faults.lost_spans or draft.faults.disorder):
+    def _forced_stand_ins(self, draft: Draft) -> _Attempt | None:
+        faults = draft.faults
+        if not (faults.lost_spans or faults.disorder or faults.changed_numbers):
             return None
-        reading = self._reader.read(reading.source, hide_all=True)
-        phrases = [
-            (phrase_for(slot.expected, self._tokenizer), slot.span.ordered) for slot in reading.slots if slot.expected
-        ]
-        return self._attempt(reading, tuple(each._replace(ordered=ordered) for each, ordered in phrases if each))
+        if not (reading := self._all_hidden(draft)):
+            return None
+        phrases = ((phrase_for(slot.expected, self._tokenizer), slot.span) for slot in reading.slots if slot.expected)
+        return _Attempt(reading, tuple(each._replace(ordered=span.ordered) for each, span in phrases if each))
 
-    def _attempt(self, reading: Reading, phrases: tuple[Phrase, ...]) -> _Attempt | None:
-        return _Attempt(reading, phrases) if len(reading.tokens) <= self._reader.room else None
-
-    def _changed_numbers(self, draft: Draft) -> Iterator[Span]:
-        reading = draft.reading
-        for place in draft.changed:
-            start, end = reading.rewrite.backward(*place) if reading.rewrite else place
-            if (number := reading.source.prose[start:end]) == reading.text[slice(*place)]:
-                yield Span(start, end, Role.NUMBER, numeric=True, text=localised(number, self._reader.languages))
+    def _all_hidden(self, draft: Draft, avoided: str = "") -> Reading | None:
+        """With stand-ins for identifiers too, and for the numbers that the model changed."""
+        old, source, numbers = draft.reading, draft.reading.source, []
+        for place in draft.changed[:MOST_STAND_INS]:
+            start, end = old.rewrite.backward(*place) if old.rewrite else place
+            if (number := source.prose[start:end]) == old.text[slice(*place)]:
+                numbers.append(Span(start, end, Role.NUMBER, True, text=localised(number, self._reader.languages)))
+        spans = sorted([*source.spans, *numbers], key=lambda span: span[:2])
+        source = replace(source, spans=spans, prose=masked(source.text, spans))
+        reading = self._reader.read(source, hide_all=True, avoided=avoided)
+        return reading if len(reading.tokens) <= self._reader.room else None
 
     def _halve(self, passages: Sequence[Passage], segmenter: Segmenter, suspects: set[int]) -> None:
         """A model that leaves out part of a sentence, or loses itself in it, often manages each half."""
@@ -152,6 +151,7 @@ class Rounds:
             }
             if not halved:
                 return
+            passages = [each for each in passages if any(id(sentence) in halved for sentence in each.sentences)]
             suspects = {id(each) for each in self._decode([half for halves in halved.values() for half in halves])}
             for passage in passages:
                 passage.sentences = [
@@ -176,7 +176,7 @@ def _whole_or_halves(whole: Sentence, halves: list[Sentence] | None) -> list[Sen
         return [whole]
     old, new = whole.drafts[0], [half.drafts[0] for half in halves]
     joined = " ".join(draft.text for draft in new)
-    if seems_cut_short(old.reading.text, [], joined):  # The halves may be too short to be judged alone.
+    if seems_cut_short(old.reading.text, joined):  # The halves may be too short to be judged alone.
         new[0].faults = new[0].faults._replace(cut_short=True)
     faults = tuple(map(sum, zip(*(draft.faults for draft in new), strict=True)))
     return halves if faults < old.faults or (old.faults.cut_short and len(joined) > 1.2 * len(old.text)) else [whole]

@@ -14,7 +14,7 @@ from tolka.store.stored import StoredModel
 from tolka.text.alphabet import Alphabet
 from tolka.text.icu import find_choices
 from tolka.text.placeholders import find_placeholders, might_have_placeholders
-from tolka.text.repeats import chant_cuts, repeated_pairs
+from tolka.text.repeats import chant_cuts
 from tolka.text.sentences import ANYWHERE, BETWEEN_CLAUSES, BETWEEN_WORDS, cut, find_sentences, has_words
 from tolka.text.spans import HELD, Range, Role, Span, masked, merged
 from tolka.translation.drafts import Draft
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 MOST_STAND_INS = 12  # In one sentence. Models lose track of more.
 MOST_SPANS = 64  # Of any kind, respellings aside.
 _LONG = 200  # Characters of a sentence that may be halved between any two words.
+_MOST_LETTERS = 20  # For each token. A sentence with more is too long without further ado.
 _CHANTED_PAIRS = 4
 _MOST_WARNINGS = 20
 _START = attrgetter("start")
@@ -124,7 +125,7 @@ class Segmenter:
 
     def _add_terms(self, passage: Passage, glossary: "Glossary") -> None:
         """A term that the model cannot read or cannot write becomes a span, which is written as its translation."""
-        terms, carried, covered = [], [], set()
+        terms, carried, covered = [], [], set[Span]()
         for term in glossary.find(masked(passage.text, (span for span in passage.spans if span.role > Role.WORD))):
             inside = _within(passage.spans, term.start, term.end)
             held = sum(span.end - span.start for span in inside if span.is_word)
@@ -165,18 +166,22 @@ class Segmenter:
         self, passage: Passage, start: int, end: int, prefix: str, limit: int
     ) -> Sentence | list[Range]:
         first, last, spans = _with_tags(passage, start, end) if passage.spans else (start, end, [])
-        if not spans or (load := _load(spans)) <= 1:
+        if spans and (load := _load(spans)) > 1:
+            return cut(passage.prose, start, end, math.ceil(1.2 * load), ANYWHERE, 0.2)
+        if end - start > _MOST_LETTERS * limit:
+            reading, tokens = None, self._reader.encode(passage.prose[start:end])
+        else:
             terms = _within(passage.terms, first, last) if passage.terms else ()
-            reading = self._reader.read(
-                Source(passage.text[first:last], passage.prose[first:last], spans, terms, prefix)
-            )
-            if self._split and repeated_pairs(reading.tokens) >= _CHANTED_PAIRS:
-                places = [start + place for place in chant_cuts(passage.prose[start:end])]
-                if places:
-                    return list(pairwise([start, *places, end]))
-            if len(reading.tokens) <= limit:
-                return Sentence(first, last, reading)
-            load = len(reading.tokens) / self._piece_length
+            terms = terms and [term._replace(start=term.start - first, end=term.end - first) for term in terms]
+            source = Source(passage.text[first:last], passage.prose[first:last], spans, terms, prefix)
+            reading = self._reader.read(source)
+            tokens = reading.tokens
+        chanted = self._split and (not reading or reading.repeats >= _CHANTED_PAIRS)
+        if chanted and (places := [start + place for place in chant_cuts(passage.prose[start:end])]):
+            return list(pairwise([start, *places, end]))
+        if reading and len(tokens) <= limit:
+            return Sentence(first, last, reading)
+        load = max(len(tokens) / self._piece_length, 1)
         return cut(passage.prose, start, end, math.ceil(1.2 * load), ANYWHERE, 0.2)
 
 

@@ -16,7 +16,7 @@ _CODES = [f"{letter}{2 + (at + turn) % 8}" for turn in range(8) for at, letter i
 # A model that never copies, as between two scripts, may still write one of these always in the same way.
 _NAMES = ["Tom", "Mary", "John", "Boston", "Paris", "London", "Tokyo", "DJ", "BMX", "DVD", "NASA", "FBI"]
 _ROUNDS = [_CODES[:12] + _NUMBERS[:12], _NUMBERS[12:] + _NAMES + _CODES[12:36]]
-_CARRIERS = ["{0} {it}", "{it} {1} {2}.", "{3} {4} {it} {5}.", "{2} {it}, {0} {4} {1}"]
+_CARRIERS = ["{it}", "{it} {1} {2}.", "{3} {4} {it} {5}.", "{2} {it}, {0} {4} {1}"]
 
 
 class StandIn(NamedTuple):
@@ -33,21 +33,21 @@ class StandIns:
         words = _common_words(source)
         for candidates in _ROUNDS:
             tried = [each for each in candidates if each in spelled]
-            frames = ["{it}", *_CARRIERS]
-            written = iter(translate([frame.format(*words, it=each) for each in tried for frame in frames]))
+            written = iter(translate([frame.format(*words, it=each) for each in tried for frame in _CARRIERS]))
             for candidate in tried:
-                alone, *carried = islice(written, len(frames))
+                alone, *_ = carried = list(islice(written, len(_CARRIERS)))
                 for form in {candidate, alone.strip(".!?。！？ ") if candidate in _NAMES else candidate} - {""}:
-                    if count := sum(len(occurrences(form, each)) == 1 for each in carried):
+                    if (count := sum(len(occurrences(form, each)) == 1 for each in carried)) > (form != candidate):
                         passes[StandIn(candidate, form)] = count
             reliable = [each.read.isdigit() for each, count in passes.items() if count == len(_CARRIERS)]
             if min(reliable.count(True), reliable.count(False)) >= ENOUGH:
                 break
-        # One slip is forgiven in a stand-in of the kind that the sentence's grammar needs.
-        self._ranked = {
-            numeric: sorted(passes, key=lambda each: -passes[each] - 1.5 * (each.read.isdigit() == numeric))
-            for numeric in (False, True)
-        }
+
+        def ranked(numeric: bool) -> list[StandIn]:
+            """One slip is forgiven in a stand-in of the kind that the sentence's grammar needs."""
+            return sorted(passes, key=lambda each: -passes[each] - 1.5 * (each.read.isdigit() == numeric))
+
+        self._ranked = {numeric: ranked(numeric) for numeric in (False, True)}
 
     def choose(self, kinds: Sequence[bool], avoided: str) -> Iterator[StandIn | None]:
         """For each span, numeric or not, one that is not part of `avoided`. None once there are no more."""
