@@ -157,6 +157,7 @@ def test_every_kind_of_span_arrives_once(any_model):
         ),
         ("Pay 1,000,110 euros to account XK0077700.", r".* 1.000.110 Euro .*XK0077700\."),
         ("Please DO NOT CLOSE THE DOOR when the train is moving.", r"Bitte .*TÜR.*, wenn .*der Zug .*"),
+        ('Read <a href="%s">the book</a> by %s.', r'Lesen Sie <a href="%s">\w+ Buch</a> von %s\.'),
         ("seldom", "selten"),
         ("slowly slowly", "langsam,? langsam"),
         ("Ha, ha, ha!", "Ha,? ha,? ha!"),
@@ -251,6 +252,8 @@ def test_glossary_terms_are_whole_words_and_may_be_unspellable(t5):
     [
         ("Hello {name}.", lambda read: f"{read[6:-1]}, hallo {read[6:]}", "{name}, hallo."),
         ("Copy %s to %d.", lambda read: "Nach {3} kopiere {1}.".format(*read[:-1].split()), "Nach %s kopiere %d."),
+        ("Copy `%s` to {}.", lambda read: "Nach {3} kopiere {1}.".format(*read[:-1].split()), "Nach `%s` kopiere {}."),
+        ("Copy %1$s to %2.", lambda read: "Nach {3} kopiere {1}.".format(*read[:-1].split()), "Nach %2 kopiere %1$s."),
         ("Copy {a} to {b}.", lambda read: "Nach {3} kopiere {1}.".format(*read[:-1].split()), "Nach {b} kopiere {a}."),
         ("{name} files", lambda read: read.replace(" files", "-Dateien"), "{name} Dateien"),
         ("See {name} now", lambda read: read.replace(" ", ""), "See {name} now"),

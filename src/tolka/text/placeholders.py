@@ -71,7 +71,7 @@ _PATTERNS = {
           | \(\d{3}\)\ ?\d{3}-\d{4} | \+\d{1,3}(?:[\ -]\d{2,}+){2,})(?![.,]\d)
     """,
 }
-_UNNUMBERED = re.compile(r"%(?!\d+\$|\(|L?\d+$|\{|\w*%)|\{(?:[:!].*)?\}")
+has_unnumbered = re.compile(r"%(?!\d+\$|\(|L?\d+(?![\w.])|[{%]|[A-Z_][A-Z_0-9]+%|$)|\{(?:[:!][^{}]*)?\}").search
 _COUNT = re.compile(
     r"%.*[diufeg]|\W*(?:n|i|(?:\w*_)?(?:num|count|total|number|amount)(?:_\w*)?|\w*Count|num[A-Z]\w*)\b\W*s?"
     r"|\{.*(?::.*[dfn%]|,\s*number.*)\}"
@@ -91,9 +91,9 @@ def find_placeholders(text: str) -> list[Span]:
     for match in _compiled("|".join(f"(?P<{kind}>{each})" for kind, each in _PATTERNS.items())).finditer(text):
         kind, (start, end) = str(match.lastgroup), match.span()
         if kind == "value":
-            numeric, ordered = bool(_COUNT.fullmatch(match[0][:80])), bool(_UNNUMBERED.match(match[0]))
+            numeric = bool(_COUNT.fullmatch(match[0][:80]))
             unit, initial = _UNIT.match(text, end) if numeric else None, _INITIAL.match(text, max(start - 1, 0), start)
-            span = Span(start - bool(initial), unit.end() if unit else end, Role.VALUE, numeric, ordered)
+            span = Span(start - bool(initial), unit.end() if unit else end, Role.VALUE, numeric)
         elif kind == "bracket_tag":
             tags.add(f"[{match['bracket_name']}", bool(match["bracket_closes"]), start, end)
             continue
@@ -102,11 +102,10 @@ def find_placeholders(text: str) -> list[Span]:
         elif match["name"].lower() in _BREAKING_TAGS:
             span = Span(start, end, Role.BREAK)
         else:
-            tags.add("" if match[0].endswith("/>") else match["name"].lower(), bool(match["closes"]), start, end)
+            single = match[0].endswith("/>") or has_unnumbered(match[0])  # Only words can be kept in order.
+            tags.add("" if single else match["name"].lower(), bool(match["closes"]), start, end)
             continue
         spans.append(_enclosed(text, span))
-        if kind == "address" and "%" in match[0]:  # It may hold a placeholder.
-            spans[-1] = spans[-1]._replace(ordered=True)
     return [*spans, *tags.spans(text)]
 
 

@@ -13,7 +13,7 @@ from tolka.errors import TolkaError
 from tolka.store.stored import StoredModel
 from tolka.text.alphabet import Alphabet
 from tolka.text.icu import find_choices
-from tolka.text.placeholders import find_placeholders, might_have_placeholders
+from tolka.text.placeholders import find_placeholders, has_unnumbered, might_have_placeholders
 from tolka.text.repeats import chant_cuts
 from tolka.text.sentences import ANYWHERE, BETWEEN_CLAUSES, BETWEEN_WORDS, cut, find_sentences, has_words
 from tolka.text.spans import HELD, Range, Role, Span, masked, merged
@@ -122,6 +122,10 @@ class Segmenter:
             add(Span(*held.span(), Role.NAME) for held in re.finditer(f"{HELD}+", text))
         if not self._alphabet.reads(passage.prose.replace(HELD, "")):
             add(self._alphabet.find(passage.prose))
+        passage.spans = [
+            span._replace(ordered=True) if has_unnumbered(text, span.start, span.end) else span
+            for span in passage.spans
+        ]
 
     def _add_terms(self, passage: Passage, glossary: "Glossary") -> None:
         """A term that the model cannot read or cannot write becomes a span, which is written as its translation."""
