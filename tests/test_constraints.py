@@ -246,8 +246,14 @@ def test_the_output_kernel_gives_watched_tokens_and_new_words_as_the_whole_distr
     np.testing.assert_allclose(found.watched[watched != FREE], expected.watched[watched != FREE], atol=5e-3)
 
 
-def test_the_fast_engine_gives_one_result_on_any_number_of_threads():
+def test_the_fast_engine_gives_one_result_whatever_the_threads_and_the_batch():
     tasks, rules = random_tasks(12, 300), SearchRules(DecodingConfig(), END, np.zeros(300, np.int64))
     alone, pair = engine("int8", 1), engine("int8", 2)
     results = search_all([alone], rules, tasks)
+    with alone.decoders(1) as (decoder,):
+        search = BeamSearch(decoder, rules, 12, 64)
+        search.add(range(12), tasks)
+        search.step()
+        search.drop({0, 1})
+        assert finish(search) == results[2:]
     assert search_all([pair], rules, tasks) == results == [search_all([pair], rules, [task])[0] for task in tasks]

@@ -132,7 +132,7 @@ def test_a_phrase_spells_its_term_or_is_none():
     phrase = phrase_for("hell", tokenizer)
     written = [tokenizer.decode(each[0]) for each in (phrase.spellings, phrase.first, phrase.attached)]
     assert written == ["hell", "Hell", "hell"] and phrase.attached[0] != phrase.spellings[0]
-    assert phrase_for("Öl", tokenizer) is None
+    assert phrase_for("Öl", tokenizer) is phrase_for("%d", tokenizer) is None
 
 
 @pytest.mark.parametrize(

@@ -50,14 +50,23 @@ def letter_model(seed=0, letters="abc", **decoding):
     )
     tokenizer = SentencePieceTokenizer(written.getvalue())
     model, weights = random_model(seed, vocabulary_size=tokenizer.size, tie_embeddings=False)
-    manifest = Manifest(model.config, SpecialTokens(start=END, end=END), (), DecodingConfig(**decoding))
+    manifest = Manifest(
+        model.config, SpecialTokens(start=END, end=END, banned=(UNKNOWN,)), (), DecodingConfig(**decoding)
+    )
     return StoredModel(manifest, tokenizer, tokenizer, weights)
+
+
+class Searcher(tolka.Translator):
+    """Without the handling of text, which would take `aaa` for a loop; but with no empty translations."""
+
+    def translate(self, texts, **settings):
+        return super().translate(texts, raw=True, **{"min_length": int(settings.get("max_length") != 1), **settings})
 
 
 @functools.cache
 def translator(*seeds, letters="abc", backend="cpu"):
     models = [letter_model(seed, letters) for seed in seeds]
-    return tolka.Translator(models, precision="float32", backend=backend, threads=1)
+    return Searcher(models, precision="float32", backend=backend, threads=1)
 
 
 @functools.cache
@@ -163,7 +172,7 @@ def test_the_length_limit_follows_the_source_unless_it_is_set():
     weights = {**model.weights, "output.bias": np.float32([0, -99, 0, 0, 0])}
     config = msgspec.structs.replace(model.manifest.model, output_bias=True)
     manifest = msgspec.structs.replace(model.manifest, model=config)
-    endless = tolka.Translator(StoredModel(manifest, model.source_tokenizer, model.target_tokenizer, weights))
+    endless = Searcher(StoredModel(manifest, model.source_tokenizer, model.target_tokenizer, weights))
 
     def lengths(**settings):
         return [len(text) for text in texts(endless.translate(["a", "abcab"], beam=1, **settings))]
@@ -259,7 +268,7 @@ def test_naming_a_sampling_setting_asks_for_sampling(neutral):
 
 @pytest.mark.parametrize("choice", [{"beam": 4}, {"sample": False}], ids=str)
 def test_a_model_that_samples_by_default_can_be_searched(choice):
-    sampler = tolka.Translator(letter_model(sample=True, temperature=5.0, top_k=50), precision="float32")
+    sampler = Searcher(letter_model(sample=True, temperature=5.0, top_k=50), precision="float32")
     searched = translator(0).translate(SOURCE, n_best=4)
     assert sampler.translate(SOURCE, n_best=4, **choice) == searched != sampler.translate(SOURCE, n_best=4)
 

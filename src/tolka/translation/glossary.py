@@ -1,9 +1,4 @@
-"""Glossaries: which terms a sentence holds, and whether its translation uses them.
-
-NOTE FOR TEXT (I delete it once done).
-1. In `_add_terms`, also carry a term whose target `might_be_syntax` (`<Enter>`): `restore` removes it as invented.
-2. A bug in segments.py: `Source.terms` must count from the sentence's start, so move each by `-first`, as spans are.
-"""
+"""Glossaries: which terms a sentence holds, and whether its translation uses them."""
 
 import os
 import unicodedata

@@ -8,6 +8,7 @@ from typing import Any
 
 from tolka.search.decoder import JOINS, OPENS
 from tolka.search.phrases import Phrase, Spellings
+from tolka.text.placeholders import find_invented
 from tolka.text.tokenizer import Tokenizer, pieces_of, starts_word
 
 # Scripts in which a word need not stand between spaces.
@@ -46,7 +47,7 @@ def find_uses(term: str, text: str) -> list[tuple[int, int]]:
 
 
 def phrase_for(text: str, tokenizer: Tokenizer) -> Phrase | None:
-    """`text` as a word of its own, which the model may inflect. None if the vocabulary cannot spell it."""
+    """`text` as a word of its own, which the model may inflect. None if the model cannot write it."""
     return (_spellers.get(tokenizer) or _spellers.setdefault(tokenizer, _Speller(tokenizer))).phrase(text)
 
 
@@ -63,7 +64,7 @@ class _Speller:
 
     def _phrase(self, text: str) -> Phrase | None:
         spaced, attached = self._spellings(text, ". ") or self._spellings(text, ""), self._spellings(text, "(")
-        if not spaced:
+        if not spaced or any(find_invented(text, "")):  # A model may not write what looks like a placeholder or a tag.
             return None
         first = self._spellings(capitalised(text), "") or self._spellings(text, "")
         if attached and pattern(rf"(?!\p{{Hangul}}){UNSPACED}").match(text):
