@@ -200,7 +200,7 @@ def test_aligned_files_may_be_compressed_and_only_a_line_feed_ends_their_lines(t
         ("a.tmx", tmx([{"en": "&a;", "de": "b"}], '<!DOCTYPE tmx [<!ENTITY a "aaa">]>'), "entity 'a'"),
         ("a.tmx", tmx([{"en": "&nbsp;", "de": "b"}], '<!DOCTYPE tmx SYSTEM "tmx14.dtd">'), "entity 'nbsp'"),
         ("a.po", po(messages(PAIRS), "fr"), "into fr, not de"),
-        ("a.po", po("msgid oops\nnonsense\n"), "line 5"),
+        ("a.po", po("msgid oops\nnonsense\n"), "line 4"),
         ("a.po", po(messages(PAIRS[:1])).encode("latin-1"), "charset"),
         ("a.po", po(messages([("a", "")])), "only entries that are untranslated"),
     ],

@@ -5,15 +5,18 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, tee
 from typing import NamedTuple, TypeAlias
 
-from tolka.data.formats.labels import Label, choose_sides, describe_mismatch, read_label
-from tolka.data.formats.reader import Entry, Reader, Skipped, extension, one_line, read_lines
 from tolka.errors import TolkaError
+from tolka.text.tables.labels import Label, choose_sides, describe_mismatch, read_label
+from tolka.text.tables.reader import Entry, Reader, Skipped, extension, one_line, read_lines
 
 Row: TypeAlias = tuple[int, list[str]]  # The line on which it starts, and its cells.
+
+ABOVE_TABLE = "above the table"
 
 _PLAIN_SEPARATORS = ("\t", "|||")
 _CSV_SEPARATORS = (",", ";", "|")
@@ -34,14 +37,17 @@ class _Layout(NamedTuple):
     sides: tuple[int, int]
 
 
+@dataclass
 class Table(Reader):
+    advice: str = "a corpus is two aligned files, or one .tsv, .csv, .jsonl, .tmx or .po file"
+
     def __iter__(self) -> Iterator[Entry]:
         separator, quoted, start, header, width, (source, target) = self._layout
         needed, rows, ragged, example = max(source, target) + 1, 0, 0, ""
         for line, cells in self._rows(separator, quoted):
             if line < start or cells == header:
                 if cells != header and (_filled(cells) > 1 or not header):
-                    yield Skipped(line, "above the table")
+                    yield Skipped(line, ABOVE_TABLE)
                 continue
             rows += 1
             if len(cells) == width or (len(cells) >= needed and not _filled(cells[width:])):
@@ -89,10 +95,7 @@ class Table(Reader):
                 return separator
         best, second = sorted(_CSV_SEPARATORS, key=shares.__getitem__, reverse=True)[:2]
         if extension(self.path) not in (".csv", ".tsv") or shares[best] <= 0.5:
-            raise TolkaError(
-                f"{self.path} has no even columns; a corpus is two aligned files, "
-                "or one .tsv, .csv, .jsonl, .tmx or .po file"
-            )
+            raise TolkaError(f"{self.path} has no even columns; {self.advice}")
         if shares[best] == shares[second]:
             raise TolkaError(f"{self.path} may be separated by {best!r} or by {second!r}; add a header row")
         return best
