@@ -21,6 +21,7 @@ from tolka.text.rewrite import Rewrite
 from tolka.text.sentences import find_sentences
 from tolka.text.spans import merged
 from tolka.translation import translator as translator_module
+from tolka.translation.checks import without_loops
 
 PROTECTED = [
     *("%s", "%(name)s", "%2$d", "%-5.2f", "%@", "%1", "%%", "%NAME%", "%{count}", "{}", "{0:>8}", "{user.name!r}"),
@@ -291,6 +292,11 @@ def test_an_omission_is_translated_in_halves_or_flagged(answering):
     text = "The first train left the station early, and the second one never came at all."
     assert answering(text, lambda read: read if len(read) < 50 else "Der Zug.") == tolka.Translation(text, -1.0, [])
     assert "leave something out" in answering(text, lambda read: "Zug.").warnings[0]
+
+
+def test_three_equal_letters_are_no_loop(tokenizer):
+    tokens = [tokenizer.token(piece) for piece in ("▁Sch", "i", "f", "f", "f", "a", "h", "r", "t")]
+    assert without_loops(tokens, "shipping", True, tokenizer) == tokens
 
 
 def test_a_loop_to_the_length_limit_is_cut_and_flagged(answering):

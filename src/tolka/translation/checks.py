@@ -2,6 +2,7 @@
 
 import re
 
+from tolka.text.alphabet import is_spaced_letter
 from tolka.text.repeats import most_repeats, repeated_pairs
 from tolka.text.sentences import has_words
 from tolka.text.tokenizer import Tokenizer, starts_word
@@ -36,7 +37,8 @@ def without_loops(tokens: list[int], source: str, complete: bool, tokenizer: Tok
         size = len(run[run.lastindex or 1])
         unit = tokenizer.decode(tokens[start : start + size])
         cut_off = not complete and len(tokens) - end < size
-        if not cut_off and (not has_words(unit) or unit * ((end - start) // size) in source):
+        spelling = end - start == 3 and len(unit) == 1 and is_spaced_letter(unit)  # As in `Schifffahrt` or `III`.
+        if not cut_off and (spelling or not has_words(unit) or unit * ((end - start) // size) in source):
             continue
         if (allowed := start + size * most_repeats(source)) < end:
             kept = kept[:allowed] + ([] if cut_off else kept[end:])
