@@ -258,6 +258,7 @@ def test_glossary_terms_are_whole_words_and_may_be_unspellable(t5):
         ("Copy {a} to {b}.", lambda read: "Nach {3} kopiere {1}.".format(*read[:-1].split()), "Nach {b} kopiere {a}."),
         ("{name} files", lambda read: read.replace(" files", "-Dateien"), "{name} Dateien"),
         ("See {name} now", lambda read: read.replace(" ", ""), "See {name} now"),
+        ("Open {dir}, now.", lambda read: read.replace(",", " ,"), "Open {dir}, now."),
         ("Saved in {dir}", lambda read: f"{read}.", "Saved in {dir}"),
         ("Hello world.", lambda read: "Hallo %s Welt.", "Hallo Welt."),
         ("It is safe.", lambda read: "Es ist 100 %ig sicher.", "Es ist 100 %ig sicher."),

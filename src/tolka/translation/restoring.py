@@ -108,6 +108,8 @@ def _word(draft: Draft, slot: Slot, place: Range) -> Iterator[_Change]:
             yield _Change(edge[0], edge[0], _JOINER, edge[1])
         elif span.role >= Role.VALUE and ours[:1] == "-" != theirs[:1] and then_letter:
             yield _Change(at, at + 1, " ")
+    if re.match(r" [.,](?!\S)", text[end : end + 3]) and text[end : end + 2] not in source.text:
+        yield _Change(end, end + 1)
     if written.startswith("{") and text[start - 1 : start] == "'" != source.text[span.start - 1 : span.start]:
         yield _Change(start - 1, start, "’")  # In an ICU message the plain apostrophe would make the brace text.
 
