@@ -1,6 +1,8 @@
 """The settings of a training run."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+import msgspec
 
 from tolka.config.base import Config, Count, Fraction, Index, NonNegative, Positive
 from tolka.config.data import DataConfig, VocabularyConfig
@@ -17,6 +19,7 @@ class TrainConfig(Config, frozen=True):
     learning_rate: Positive | None = 0.007
     schedule: Literal["linear", "inverse_sqrt"] = "linear"
     warmup_steps: Count = 200
+    warmup_share: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.1
     adam_beta1: Fraction = 0.9
     adam_beta2: Fraction = 0.98
     adam_epsilon: Positive = 1e-9

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tolka.backends.cpu.simd.processor import PATH
+from tolka.backends.cpu_training.tape import unsupported
 from tolka.config.model import ModelConfig
 from tolka.config.resolve import resolve_settings
 from tolka.config.training import Settings
@@ -12,6 +13,7 @@ from tolka.config.training import Settings
 # Tokens a second for `tiny` on one thread. Not measured, so that a command always has the same settings.
 _SPEED = {"avx512-vnni": 15_000, "avx-vnni": 12_000, "avx2": 7_000, "arm-dot": 5_000, "portable": 2_000}[PATH]
 _TINY_PRODUCTS = 1_310_720  # Multiplications for a token in its layers.
+_AUTOGRAD_COST = 2.5  # Of a model that the INT8 engine lacks.
 _OPEN_EPOCHS, _OPEN_TOKENS = 40, 1e9  # What a run with no set end is taken to last, at most.
 
 _SHALLOW = {"model.decoder.layers": 2}
@@ -49,7 +51,11 @@ def choose_defaults(facts: Facts) -> tuple[str, dict[str, object]]:
     # Narrow models are tolka's own, whose weights have grown to suit Muon and its far higher rate.
     if facts.start and facts.start.width > 256:
         return preset, {**changes, **_ADAM_FINE_TUNING}
-    gentle = _GENTLE if facts.start and settings.finetune.carry == "all" else {}
+    gentle: Mapping[str, object] = _GENTLE if facts.start and settings.finetune.carry == "all" else {}
+    if not facts.start and settings.model.residual == "post":
+        # Branches as large as the stream make a deep stack's tokens all alike, and a lower rate does not rescue that.
+        depth = max(settings.model.encoder.layers, settings.model.decoder.layers)
+        gentle = {"model.init_scale": round(min(1.0, math.sqrt(1.5 / depth)), 2), "train.warmup_share": 0.4}
     return preset, {**changes, **_recipe(facts, settings), **gentle}
 
 
@@ -99,4 +105,4 @@ def _cost(model: ModelConfig) -> float:
         stack.layers * model.width * (attention * model.width + 2 * model.stack_feed_forward(name))
         for name, stack, attention in (("encoder", model.encoder, 4), ("decoder", model.decoder, 8))
     )
-    return float((products / _TINY_PRODUCTS) ** 0.725)
+    return float((products / _TINY_PRODUCTS) ** 0.725) * (_AUTOGRAD_COST if unsupported(model) else 1)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from tolka.config.training import Settings, TrainConfig
 
-_LONGEST_WARMUP = 0.1  # As a share of the run.
 _DECAY = 0.7  # The last share of a run, over which the linear schedule falls to 0.
 _COOLDOWN = 0.3  # Steps of decay once an open-ended run stops improving, as a share of its steps until then.
 
@@ -66,10 +65,10 @@ def learning_rate(settings: Settings, budget: Budget, step: int) -> float:
     warmed = (step + 1) / train.warmup_steps
     if train.schedule == "inverse_sqrt":
         # The 2017 paper's width^-0.5 * min(step^-0.5, step * warmup^-1.5), hastened only to fit a deadline.
-        warmed = warmed if budget.deadline is None else max(warmed, progress / _LONGEST_WARMUP)
+        warmed = warmed if budget.deadline is None else max(warmed, progress / train.warmup_share)
         return float(peak * min(warmed, warmed**-0.5))
     decay = 1 - budget.cooldown_from / budget.steps if budget.steps and budget.cooldown_from else _DECAY
-    return float(peak * min(max(warmed, progress / _LONGEST_WARMUP), 1, (1 - progress) / decay))
+    return float(peak * min(max(warmed, progress / train.warmup_share), 1, (1 - progress) / decay))
 
 
 def dropout_rate(train: TrainConfig, epochs: float) -> float:
