@@ -1,6 +1,7 @@
 """What must hold for every kind of model, on every back end. New entries of the registries are covered unasked."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -33,6 +34,7 @@ MODELS = {
     "odd sizes": {"width": 70, "heads": 3, "head_width": 13, "feed_forward": 131, "positions": "rope"},
     "wide heads": {"heads": 1, "head_width": 80, "tie_embeddings": False, "positions": "rope"},
     "bare": {"norm": "rms", "bias": False, "scale_attention": False, "scale_embeddings": False, "scale_output": True},
+    "linear attention with rope": {"encoder.attention": "linear", "decoder.attention": "linear", "positions": "rope"},
     "batch norm": {"norm": "batch", "embedding_norm": True, "decoder.groups": 1},
     "deepnorm": {"residual": "deepnorm", "decoder.layers": 3},
     "reversible": {"residual": "pre", "reversible": True, "feed_forward_chunk": 7},
@@ -127,12 +129,22 @@ def test_gradients_match_finite_differences(settings):
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if not unsupported(random_model(**MODELS[name])[0].config)])
-def test_the_fast_engine_stays_close_in_int8_and_reads_the_same_cross_attention(name):
+def test_the_fast_engine_in_int8_in_a_team_and_its_cross_attention(name):
     model, weights = random_model(**MODELS[name])
     source, target = random_sentences(np.random.default_rng(1), [21, 19])
     expected = full_pass(model, weights, [source], [target])
     error = stepwise(make_decoder(model, weights, "int8"), source, target) - expected
     assert 0 < spread(error) < 0.08 * expected.std()
+    with CpuEngine(model, weights, "int8", 1).decoders(1) as (alone,), ThreadPoolExecutor(2) as helpers:
+        team = make_decoder(model, weights, "int8")
+        team._program.instructions["cost"] = 10**9  # Every instruction is shared out.
+        team.form_team(3)
+        helping = [helpers.submit(team.assist) for _ in range(2)]
+        try:
+            np.testing.assert_array_equal(stepwise(team, source, target[:6]), stepwise(alone, source, target[:6]))
+        finally:
+            team.dismiss_team()
+        assert [each.result() for each in helping] == [None, None]
     engines = CpuEngine(model, weights, "float32", 1), TorchEngine(model, weights, 1)
     np.testing.assert_allclose(*(next(each.cross_attention([source], [target])) for each in engines), atol=1e-4)
 
@@ -141,7 +153,7 @@ CHOICES = {
     "positions": list(SCHEMES),
     "encoder.attention": ["dot", "window", *KINDS],
     "decoder.attention": ["dot", "dot", "window", "window", *KINDS],
-    "cross_attention": ["dot"] * 15 + list(KINDS),
+    "cross_attention": ["dot"] * 6 + list(KINDS),
     "norm": ["layer", "rms", "batch"],
     "residual": ["post", "pre", "pre", "pre", "deepnorm"],
     "reversible": [False, False, True],
@@ -156,22 +168,40 @@ CHOICES = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_a_combination_works_or_is_refused_by_name(seed):
+def drawn_combination(seed):
+    """Settings that work. Each refusal on the way is checked, and one of its settings drawn again."""
     random = np.random.default_rng(seed)
     settings = NEAR | {name: values[random.integers(len(values))] for name, values in CHOICES.items()}
-    try:
-        model, weights = random_model(**settings)
-    except TolkaError as error:
-        pair = re.search(r"model\.(\S+)=(\S+) cannot be combined with model\.(\S+)=(\S+):", str(error))
-        named = pair.groups() if pair else re.search(r"model\.(\S+) cannot be (\w+):", str(error)).groups()
+    while True:
+        try:
+            random_model(**settings)
+            return settings
+        except TolkaError as error:
+            message = str(error)
+        pair = re.search(r"model\.(\S+)=(\S+) cannot be combined with model\.(\S+)=(\S+):", message)
+        named = pair.groups() if pair else re.search(r"model\.(\S+) cannot be (\w+):", message).groups()
         assert [str(settings[name]).lower() for name in named[::2]] == list(named[1::2])
-        with pytest.raises(TolkaError, match=re.escape(str(error))):  # Those settings alone are the cause.
+        with pytest.raises(TolkaError, match=re.escape(message)):  # Those settings alone are the cause.
             random_model(**{name: settings[name] for name in named[::2]})
-        return
+        again = named[::2][random.integers(len(named) // 2)]
+        settings[again] = CHOICES[again][random.integers(len(CHOICES[again]))]
+
+
+SEEDS = range(40)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_combination_works_or_is_refused_by_name(seed):
+    model, weights = random_model(**drawn_combination(seed))
     check_stepwise(model, weights, steps=13)
     check_isolation(model, weights, training=True)
     check_gradient(model, weights)
+
+
+def test_the_combinations_reach_every_choice():
+    reached = {each for seed in SEEDS for each in drawn_combination(seed).items()}
+    missed = {(name, value) for name, values in CHOICES.items() for value in values} - reached
+    assert missed == {(key, name) for key, place in PLACES.items() for name in KINDS if place in KINDS[name].excludes}
 
 
 def test_sinusoids_need_an_even_table():

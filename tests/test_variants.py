@@ -194,6 +194,13 @@ def test_segments_with_unlimited_memory_equal_one_long_pass():
     torch.testing.assert_close(gradients_of(model, weights)[0], gradients_of(*random_model(positions="xl"))[0])
 
 
+def test_blocks_within_a_segment_change_nothing(monkeypatch):
+    model, weights = random_model(**{"encoder.segment": 12, "decoder.segment": 8, "decoder.attention": "window"})
+    expected = gradients_of(model, weights)
+    monkeypatch.setattr(softmax, "_BLOCK", 2)
+    torch.testing.assert_close(gradients_of(model, weights), expected, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("memory", [0, 3, 9])
 def test_segments_equal_xlnet_run_segment_by_segment(memory):
     """Two post-norm layers, with the gradient stopped at the memory."""

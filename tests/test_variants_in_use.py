@@ -1,27 +1,31 @@
 """Variants from the user's side: they train, resume, save and translate, and what cannot work is refused."""
 
 import signal
+from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from checkpoints import FORMAT_1
 from conftest import QUICK_MODEL, assert_refused, lines, pair
-from random_models import random_model
+from random_models import full_pass, random_model
 from test_contracts import MODELS, each_model
 from test_export import M2M100_LIKE, assert_ctranslate2_reads_it
 from test_learner import copied, make_learner, one_thread, random_pairs, step, stored  # noqa: F401
 
 import tolka
+from tolka.config.resolve import flatten
 from tolka.store.load import load_model
+from tolka.training.defaults import Facts, choose_defaults
 from tolka.training.learner import Learner
+from tolka.training.start.parts import select
 
 
 @each_model
 def test_every_weight_learns_and_a_restored_learner_goes_on_exactly(settings):
     model, pairs = stored(**settings), random_pairs(6)
-    precision = "bfloat16" if len(settings) % 2 else "float32"
-    first, second = (make_learner(model, precision=precision, attention_dropout=0.1) for _ in range(2))
+    first, second = (make_learner(model, precision="bfloat16", attention_dropout=0.1) for _ in range(2))
     step(first, pairs, dropout=0.1)
     second.restore(first.state())
     np.testing.assert_equal(*([step(each, pairs, dropout=0.1), copied(each.weights())] for each in (first, second)))
@@ -37,6 +41,71 @@ def test_checkpointing_and_fine_tuning_work_with_them(name, finetune):
         learner = make_learner(stored(**MODELS[name]), finetune, gradient_checkpointing=checkpointing)
         results.append([step(learner, dropout=0.1) for _ in range(3)])
     np.testing.assert_allclose(*([update[:3] for update in updates] for updates in results), rtol=1e-4)
+
+
+@each_model
+def test_compressed_activations_give_nearly_the_same_update(settings):
+    pairs, updates = random_pairs(4, longest=30), []
+    for compress in (False, True):
+        torch.manual_seed(0)
+        fresh = replace(stored(**settings), weights={})
+        updates.append(step(make_learner(fresh, compress_activations=compress), pairs))
+    assert updates[1].gradient_norm == pytest.approx(updates[0].gradient_norm, rel=0.05)
+
+
+@each_model
+def test_saving_and_loading_keep_the_logits(settings, untrained):
+    loaded, sentence = load_model(untrained(**settings)), [[3, 1, 4, 1, 5, 9, 2, 6, 5, 3]]
+    original = random_model(**settings | {"vocabulary_size": loaded.target_tokenizer.size})
+    expected = full_pass(*original, sentence, sentence)
+    np.testing.assert_array_equal(full_pass(loaded.transformer, loaded.weights, sentence, sentence), expected)
+
+
+def test_a_frozen_group_keeps_its_batch_norm_statistics():
+    model = stored(norm="batch", **{"encoder.layers": 4, "encoder.groups": 2})
+    learner = make_learner(model, {"freeze": "encoder.1"})
+    step(learner)
+    kept = {name for name, value in learner.weights().items() if np.array_equal(value, model.weights[name])}
+    assert kept == select(model.transformer, "encoder.1")
+    assert {name.split(".")[1] for name in kept if name.endswith(".mean")} == {"2", "3"}
+    with pytest.raises(tolka.TolkaError, match=r"encoder\.0 to encoder\.1 "):
+        select(model.transformer, "encoder.3")
+
+
+@pytest.mark.parametrize(
+    ("settings", "refusal"),
+    [
+        ({"model.encoder.attention": "window", "model.decoder.global_tokens": 2}, None),
+        ({"model.key_value_heads": 3, "finetune.carry": "embeddings,feed_forward"}, None),
+        ({"model.encoder.groups": 6, "finetune.carry": "embeddings,decoder"}, None),
+        ({"model.encoder.attention": "linear"}, "model.encoder.attention=linear contradicts encoder.0.self_attention"),
+        ({"model.encoder.layers": 6}, "model.encoder.layers=6 contradicts encoder.6"),
+        ({"model.activation": "swiglu", "model.gated": "false"}, "cannot be combined"),
+    ],
+)
+def test_settings_apply_to_the_starting_models_shape(settings, refusal, untrained, toy, tmp_path):
+    start = untrained(heads=6, head_width=4, encoder={"layers": 7})
+    for side in pair(toy, "dev"):
+        (tmp_path / side.name).write_text("\n".join(lines(side)[:4]) + "\n")
+    corpus = pair(tmp_path, "dev")
+    with pytest.raises(tolka.TolkaError, match=refusal) if refusal else nullcontext():
+        tolka.train(corpus, corpus, "en", "de", tmp_path / "tuned", init=start, steps=1, settings=settings)
+        changed = {name.removeprefix("model."): value for name, value in settings.items() if "model." in name}
+        assert changed.items() <= dict(flatten(tolka.info(tmp_path / "tuned").model)).items()
+
+
+def test_a_new_post_norm_model_starts_more_gently_the_deeper_it_is():
+    def chosen(residual, layers):
+        settings = {"model.residual": residual, "model.encoder.layers": layers}
+        return choose_defaults(Facts(30_000, 4_000_000, 10, 2, None, settings, None, True))[1]
+
+    assert 1 > chosen("post", 4)["model.init_scale"] > chosen("post", 24)["model.init_scale"]
+    assert chosen("post", 4)["train.warmup_share"] > 0.1
+    assert not {"model.init_scale", "train.warmup_share"} & chosen("pre", 24).keys()
+
+
+def test_settings_that_change_nothing_are_no_variants():
+    assert random_model(key_value_heads=2, encoder={"layers": 2, "groups": 2})[0].config.variants() == {}
 
 
 def test_an_update_that_is_skipped_leaves_batch_norms_statistics_alone():

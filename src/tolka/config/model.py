@@ -36,6 +36,9 @@ class StackConfig(Config, frozen=True):
     segment: Length | None = None
     memory: Index | None = None  # Defaults to one segment.
 
+    def group(self, depth: int) -> int:
+        return depth * (self.groups or self.layers) // self.layers
+
 
 class ModelConfig(Config, frozen=True):
     vocabulary_size: Count = 37000
@@ -92,7 +95,11 @@ class ModelConfig(Config, frozen=True):
 
     def variants(self) -> dict[str, object]:
         """The settings in which this model departs from the common ones, by dotted name."""
-        return {name: value for name, common in _COMMON.items() if (value := attrgetter(name)(self)) not in common}
+        neutral: dict[str, object] = {f"{name}.groups": self.stack(name).layers for name in STACKS}
+        if self.stack_heads("encoder") == self.stack_heads("decoder"):
+            neutral["key_value_heads"] = self.stack_heads("encoder")
+        values = {name: attrgetter(name)(self) for name in _COMMON}
+        return {name: each for name, each in values.items() if each not in _COMMON[name] and each != neutral.get(name)}
 
     def __post_init__(self) -> None:
         for heads in map(self.stack_heads, STACKS):

@@ -105,8 +105,7 @@ class _Stack:
 
     def _names(self, depth: int, sublayer: str) -> tuple[str, str]:
         """A sublayer's place, and the name of its parameters. ALBERT's sharing gives several places one name."""
-        group = depth * (self.own.groups or self.own.layers) // self.own.layers
-        return f"{self.name}.{depth}.{sublayer}", f"{self.name}.{group}.{sublayer}"
+        return f"{self.name}.{depth}.{sublayer}", f"{self.name}.{self.own.group(depth)}.{sublayer}"
 
     def _site(self, place: str, kind: Literal["encoder", "causal", "cross"]) -> Site:
         heads, head_width = self.config.stack_heads(self.name), self.config.stack_head_width(self.name)

@@ -48,7 +48,7 @@ class Autograd:
         copies, rows = 2 if consistency else 1, len(part.target.tokens)
         part = part.twice() if consistency else part
         targets = torch.from_numpy(part.target.tokens.astype(np.int64))
-        self._moments.append(moments := _moments_for(part))
+        self._moments.append(moments := self._moments_for(part))
         with _seeded(seed), compressed_activations() if self._config.compress_activations else nullcontext():
             hidden = self._hidden(self._operations(dropout, moments), part)
         if consistency:  # The loss wants the two runs of a token side by side.
@@ -81,10 +81,13 @@ class Autograd:
     @torch.no_grad()
     def first_fault(self, part: TokenPairs, dropout: float, seed: int) -> str | None:
         """Repeats a forward pass, and names the first layer whose result is not finite."""
-        watcher = Watcher(self._operations(dropout, _moments_for(part)))
+        watcher = Watcher(self._operations(dropout, self._moments_for(part)))
         with _seeded(seed):
             self._hidden(watcher, part)
         return watcher.fault
+
+    def _moments_for(self, pairs: TokenPairs) -> BatchMoments:
+        return BatchMoments(len(pairs.source.tokens), len(pairs.target.tokens), self._trainable.frozen)
 
     def _totals(self) -> dict[str, Tensor]:
         return {name: value.grad for name, value in self._by_token.items() if value.grad is not None}
@@ -114,10 +117,6 @@ class Autograd:
         output = self._model.output
         bias = weights[output.bias.name] if output.bias else None
         return output_loss(hidden, weights[output.weight.name], bias, targets, smoothing, self._dtype, gradients)
-
-
-def _moments_for(pairs: TokenPairs) -> BatchMoments:
-    return BatchMoments(len(pairs.source.tokens), len(pairs.target.tokens))
 
 
 @contextmanager

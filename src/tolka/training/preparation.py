@@ -53,9 +53,9 @@ def _prepare(request: Request, folder: Path, threads: int) -> None:
     pairs = sum(len(each) * len(request.served(each.direction)) for each in selections)
     seen, (first, *others) = characters * (2 if request.both_directions else 1), request.directions
     reversible = not others and base_language(first[0]) != base_language(first[1])
-    facts = Facts(pairs, seen, request.minutes, threads, request.preset, request.overrides, shape, reversible)
+    facts = Facts(pairs, seen, request.minutes, threads, request.preset, request.over_preset, shape, reversible)
     preset, defaults = choose_defaults(facts)
-    settings = resolve_settings(preset, {**defaults, **request.overrides})
+    settings = resolve_settings(preset, {**defaults, **request.over_preset})
     if request.init is None:
         start = Start(_new_model(request, settings, sample, characters, threads))
     else:

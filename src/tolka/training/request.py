@@ -9,9 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-import msgspec
-
-from tolka.config.resolve import flatten, resolve_settings
+from tolka.config.resolve import checked_values, resolve_settings
 from tolka.config.training import Settings
 from tolka.data.directions import Codes
 from tolka.errors import TolkaError, require_count
@@ -72,9 +70,15 @@ class Request:
     @cached_property
     def stated(self) -> Settings:
         """The user's settings, checked. The others are not yet those that the corpus calls for."""
-        settings = resolve_settings(self.preset or "tiny", self.overrides)
+        settings = resolve_settings(self.preset or "tiny", self.over_preset)
         check_combination(settings.model)
         return settings
+
+    @cached_property
+    def over_preset(self) -> dict[str, object]:
+        """The user's settings, without those that change a starting model: they need not suit the preset's shape."""
+        named = checked_values(Settings, self.overrides)
+        return {name: value for name, value in named.items() if self.init is None or not name.startswith("model.")}
 
     @property
     def directions(self) -> list[Codes]:
@@ -88,12 +92,11 @@ class Request:
         """What a resumed run must ask for again."""
         corpora = {name: [corpus.describe() for corpus in getattr(self, name)] for name in ("train", "dev")}
         others = ("both_directions", "init", "preset", "minutes", "seed")
-        named = {name: value for name, value in flatten(msgspec.to_builtins(self.stated)) if name in self.overrides}
         return {
             **corpora,
             "weights": list(map(float, self.weights)),
             **{name: getattr(self, name) for name in others},
-            "settings": named,
+            "settings": checked_values(Settings, self.overrides),
         }
 
     def _check_corpora(self) -> None:

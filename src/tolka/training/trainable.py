@@ -20,6 +20,7 @@ class Trainable:
     def __init__(self, model: StoredModel, config: FinetuneConfig, first_new_rows: Mapping[str, int]) -> None:
         self.transformer = model.transformer
         frozen, given = select(self.transformer, config.freeze), set(model.weights)
+        self.frozen = frozen
         self.weights = TransformerModule(self.transformer, model.weights).tensors()
         self.branches: dict[str, Branch] = {}  # By the name of the matrix.
         self.trained: dict[Parameter, Tensor] = {}  # What the optimisers change.

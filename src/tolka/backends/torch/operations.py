@@ -73,7 +73,7 @@ class TorchOperations:
         gain, x = self._weights[layer.gain.name], _wide(x)
         if layer.statistics:
             mean, variance = (
-                self._moments.of(layer.statistics, x, self._weights)
+                self._moments.of(layer, x, self._weights)
                 if self._moments
                 else running_moments(layer.statistics, self._weights)
             )

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
-import msgspec
 from msgspec.structs import replace
 
 from tolka.config.decoding import DecodingConfig
 from tolka.config.manifest import Manifest
 from tolka.config.model import ModelConfig
-from tolka.config.resolve import flatten, overridden
+from tolka.config.resolve import checked_values, overridden
 from tolka.config.training import Settings
 from tolka.data.directions import Codes, language_marks, routes_for
 from tolka.data.vocabulary import SPECIAL_TOKENS, learn_vocabulary, sample_texts
@@ -50,13 +49,13 @@ def load_start(
     carried = select(old.transformer, settings.finetune.carry)
     if not carried:
         raise TolkaError("finetune.carry names no part, so nothing would come from --init")
-    config = reshaped(old.manifest.model, _named("model", settings, overrides), carried)
-    decoding = overridden(_decoding_for_translation(old.manifest), _named("decoding", settings, overrides))
+    config = reshaped(old.manifest.model, _named("model", overrides), carried)
+    decoding = overridden(_decoding_for_translation(old.manifest), _named("decoding", overrides))
     if decoding.min_length >= config.max_length:
         raise TolkaError(f"decoding.min_length must be below the model's limit of {config.max_length}")
     if "embedding.weight" not in carried:
         start = Start(_with_new_vocabulary(old, carried, config, settings, directions, texts, threads))
-    elif named := _named("vocabulary", settings, overrides):
+    elif named := _named("vocabulary", overrides):
         raise TolkaError(f"vocabulary.{min(named)} has no effect while finetune.carry keeps the model's embeddings")
     else:
         start = _with_own_vocabulary(old, carried, config, settings, directions, texts)
@@ -117,10 +116,10 @@ def _with_new_vocabulary(
     return StoredModel(manifest, tokenizer, tokenizer, _CarriedWeights(old.weights, carried, {}))
 
 
-def _named(group: str, settings: Settings, overrides: Mapping[str, object]) -> dict[str, object]:
+def _named(group: str, overrides: Mapping[str, object]) -> dict[str, object]:
     """The checked values of the settings in a group that the user named."""
-    values = flatten(msgspec.to_builtins(getattr(settings, group)))
-    return {name: value for name, value in values if f"{group}.{name}" in overrides}
+    values, prefix = checked_values(Settings, overrides), f"{group}."
+    return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
 
 
 def _decoding_for_translation(manifest: Manifest) -> DecodingConfig:

@@ -67,4 +67,7 @@ def _attend(heads: Heads) -> tuple[Tensor, Tensor]:
     keys = functional.rms_norm(heads.keys, [heads.keys.shape[-1]], eps=1e-6)
     own = heads.query_positions[..., None] == heads.key_positions[:, :, None]
     each = scores(replace(heads, keys=keys)).masked_fill(own & heads.real[:, :, None], _OWN_SCORE)
-    return functional.dropout(each.softmax(dim=-1), heads.dropout) @ heads.values, each.logsumexp(-1, keepdim=True)
+    weights, fixed = each.softmax(dim=-1), each.detach()
+    # `logsumexp` would save the scores, whose masks leave compression no digits. Its gradient is the weights.
+    log_totals = fixed.logsumexp(-1, keepdim=True) + ((each - fixed) * weights.detach()).sum(-1, keepdim=True)
+    return functional.dropout(weights, heads.dropout) @ heads.values, log_totals

@@ -59,7 +59,7 @@ def _banded(heads: Heads, reach: Reach) -> Tensor:
     sentences, _, length, _ = heads.queries.shape
     seeing = np.flatnonzero(reach.first[:length] < reach.last[:length])
     count = int(seeing[-1]) + 1 if len(seeing) else 1
-    size = min(count, reach.segment or _BLOCK)
+    size = min(count, _BLOCK if reach.segment is None else _block_within(reach.segment))
     queries = np.arange(-(-count // size) * size).reshape(-1, size).clip(max=count - 1)  # [blocks, size]
     first = reach.first[queries].min(axis=1).clip(min=reach.global_tokens)
     last = (queries + 1 if heads.site.kind == "causal" else reach.last[queries]).max(axis=1).clip(max=length)
@@ -74,8 +74,8 @@ def _banded(heads: Heads, reach: Reach) -> Tensor:
         return x.repeat(sentences, 1)[:, None]
 
     block_keys, block_values = gathered(heads.keys, key_index), gathered(heads.values, key_index)
-    if heads.earlier:
-        own = repeated(key_index >= query_index[:, :1])[..., None]
+    if heads.earlier and reach.segment:
+        own = repeated(key_index // reach.segment >= query_index[:, :1] // reach.segment)[..., None]
         block_keys = block_keys.where(own, gathered(heads.earlier[0], key_index))
         block_values = block_values.where(own, gathered(heads.earlier[1], key_index))
     blocks = replace(
@@ -90,3 +90,8 @@ def _banded(heads: Heads, reach: Reach) -> Tensor:
     )
     mixed = torch.unflatten(_dense(blocks), 0, (sentences, -1)).transpose(1, 2).flatten(2, 3)
     return functional.pad(mixed[:, :, :count], (0, 0, 0, length - count))
+
+
+def _block_within(segment: int) -> int:
+    """A block must not straddle segments. Tiny ones would each copy all their keys, so then it is a whole segment."""
+    return next((size for size in range(2 * _BLOCK, _BLOCK // 2 - 1, -1) if segment % size == 0), segment)
