@@ -19,7 +19,7 @@ class Shouting:
     def __init__(self, backwards=False):
         self.backwards, self.asked, self.lines, self.warnings = backwards, [], [], []
 
-    def __call__(self, texts, align=False, lines=None):
+    def __call__(self, texts, lines, align=False):
         self.asked += [each.text for each in texts]
         self.lines += lines
         return [self._translate(*each, align) for each in texts]

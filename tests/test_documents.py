@@ -9,6 +9,8 @@ from scripted import Scripted
 import tolka
 from tolka import documents
 from tolka.documents import FORMATS, translate_document, translate_text
+from tolka.text import lines
+from tolka.translation import glossary
 
 SENTENCE, TRANSLATION = "The small dog sees a cat.", "Der kleine Hund sieht eine Katze."
 CUE = "1\r\n00:00:01,000 --> 00:00:02,000\r\n{}\r\n"
@@ -34,6 +36,21 @@ def test_the_format_is_named_or_follows_the_extension(tmp_path, name, format, la
     (tmp_path / name).write_bytes(layout.format("Some words.").encode())
     assert translate_document(Scripted(), name, "out", format=format) == []
     assert (tmp_path / "out").read_bytes().decode() == layout.format("SOME WORDS.")
+
+
+def test_the_output_chooses_the_format_if_the_input_does_not(cli, toy_model, tmp_path):
+    assert cli("translate", "-m", toy_model, "-o", "out.srt", stdin=CUE.format(SENTENCE).encode()).status == 0
+    assert (tmp_path / "out.srt").read_bytes().decode() == CUE.format(TRANSLATION)
+
+
+@pytest.mark.parametrize("options", [["--jsonl"], ["--format", "text"]])
+def test_a_glossary_is_read_once_for_all_blocks(cli, toy_model, tmp_path, monkeypatch, options):
+    (tmp_path / "terms.csv").write_text("de,en\nMaus,cat\n")
+    read, paths = glossary._read, []
+    monkeypatch.setattr(glossary, "_read", lambda path, *rest: paths.append(path) or read(path, *rest))
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", 1)
+    out = cli("translate", "-m", toy_model, "--glossary", "terms.csv", *options, SENTENCE, SENTENCE).out
+    assert out.count("Maus") == 2 and len(paths) == 1
 
 
 def test_line_numbers_go_on_through_a_long_text(tmp_path):

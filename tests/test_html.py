@@ -61,6 +61,11 @@ def test_a_page_changes_only_in_its_prose(line_end):
         ("A fox<sup><a href=#n>[1]</a></sup> ran <!-- far --> away", ["A fox ran away"]),
         ("a</>b<i>c", ["ab", "c"]),
         ("<script/>red fox</script><code>red</code> 42", []),
+        ('<SCRIPT src="a.js" /><title/><p>red fox</p><script>a</script><textarea/>cat', ["red fox", "cat"]),
+        ("<h2>Red fox<a href=#fox>¶</a></h2><h2><a href=#cat>#</a> Cat</h2>", ["Red fox", "Cat"]),
+        ("<span>spade</span><span>$20</span><span>in stock</span>", ["spade", "in stock"]),
+        ("<span>The fo</span><span>x</span><span>'s den</span>", ["The fox's den"]),
+        ('Go <i class="big material-icons">home</i> now', ["Go now"]),
     ],
 )
 def test_what_the_model_is_asked(source, asked):
@@ -84,6 +89,48 @@ def test_what_the_model_is_asked(source, asked):
 )
 def test_markup_moves_with_its_words(source, expected):
     assert html.translate(source, Shouting(backwards=True)) == expected
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        '<noscript><img src=a alt="«a fox»">«turn» <b>«scripts»</b> «on» &amp; «go»</noscript>«cat»',
+        '<p>«call» <?php echo $a->b ? "us" : "them"; ?> «or» <%= name %>.<% if (a > b) { %>«fox»<% } %>',
+        '<div <?php if ($a > 1) echo "x"; ?> title="«a fox»"><img alt="see <?= $name ?>">«cat»</div>',
+        '<p title="«a» | «b»">«50» &lt;% «fox»',
+    ],
+)
+def test_what_a_browser_would_not_read_as_tags_stays_as_it_is(page):
+    expected = re.sub("«(.*?)»", lambda match: match[1].upper(), page)
+    assert html.translate(re.sub("[«»]", "", page), Shouting()) == expected
+
+
+def test_statements_keep_their_order():
+    assert html.translate("<% if a %>b c<% end %> d", Shouting(backwards=True)) == "<% if a %>C B<% end %> D"
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "page", "expected"),
+    [
+        ("en", "arb_Arab", "<html lang=en><b dir=ltr></b>", '<html dir="rtl" lang=arb-Arab><b dir=ltr></b>'),
+        ("en", "he", "<html dir=LTR><p dir='ltr'><pre dir=ltr>", "<html dir=rtl><p dir='rtl'><pre dir=ltr>"),
+        ("fa", "en", "<html dir=rtl><p dir=auto>", "<html dir=ltr><p dir=auto>"),
+        ("en", "de", "<html><p dir=rtl>", "<html><p dir=rtl>"),
+    ],
+)
+def test_the_direction_follows_the_target(source, target, page, expected):
+    translate = Shouting()
+    translate.source, translate.target = source, target
+    assert html.translate(page, translate) == expected
+
+
+@pytest.mark.parametrize(
+    ("page", "cause"),
+    [("a\n<script>b<p>c", "<script> has no end tag"), ("\n<html translate=no><body>a", "<html> asks")],
+)
+def test_leaving_the_rest_of_a_page_untranslated_is_reported(page, cause):
+    html.translate(page, translate := Shouting())
+    assert [(line, message.startswith(cause)) for line, message in translate.warnings] == [(2, True)]
 
 
 def test_markup_that_gets_no_words_is_reported():

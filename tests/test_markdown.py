@@ -60,6 +60,20 @@ red fox
 «take care» [«now»][guide]
 :::
 
+:::tip[red *fox*]
+«see» [[red fox]] «for US$5 or US$9»
+{: .red}
+:::
+
+> {% if red %}
+> «a term»
+> {% endif %}
+
+«a term»
+: «its meaning»
+
+[TOC]
+
 [guide]: /guide "red fox"
 [^note]: «a note».
 """
@@ -69,7 +83,7 @@ def rendered(text):
     return re.sub("<(/?)del>", r"<\1s>", MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text))
 
 
-@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_a_document_changes_only_in_its_prose(line_end):
     document, translate = DOCUMENT.replace("\n", line_end), Shouting()
     expected = re.sub("«(.*?)»", lambda match: match[1].upper(), document)
@@ -171,6 +185,22 @@ def test_any_text_is_kept():
 def test_deep_nesting_is_refused(nested):
     with pytest.raises(TolkaError, match=f"line 3: .* more than {MAX_DEPTH} deep"):
         markdown.translate(f"fox\n\n{nested}fox", Shouting())
+
+
+def test_links_that_lose_their_heading_are_reported():
+    links = "[a](#red-fox) [b](#caf%C3%A9-bar) [c](#blue-cat) [d](#old-dog) [e](#42)"
+    headings = '# Red fox!\n\nCafé `bar`\n--\n# Blue cat {#blue-cat}\n# <a id="old-dog"></a> Old dog\n# 42\n# No link'
+    markdown.translate(f"{links}\n\n{headings}", translate := Shouting(backwards=True))
+    assert [(line, re.findall('id="(.*)"', text)) for line, text in translate.warnings] == [
+        (3, ["red-fox"]),
+        (5, ["café-bar"]),
+    ]
+
+
+@pytest.mark.parametrize("rest", ["use the <script> tag", "<div><code>\n\nred fox"])
+def test_prose_after_an_element_without_an_end_is_reported(rest):
+    markdown.translate(f"fox\n\n{rest}", translate := Shouting())
+    assert [(line, "has no end tag" in message) for line, message in translate.warnings] == [(3, True)]
 
 
 def test_each_text_comes_with_its_line():

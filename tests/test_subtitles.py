@@ -176,6 +176,17 @@ def test_refusals_come_before_any_translation(format, text, cause):
         translate_text(Scripted({}), text, format)
 
 
+def test_a_time_of_day_before_an_arrow_is_text():
+    text = subtitles(["Go on.", "10:30 => room five"])
+    assert translate_text(Scripted(), text, "srt").text == text.upper()
+
+
+def test_words_that_are_shown_again_are_reported():
+    text, warnings = translate_text(Scripted({"Thank you.": "Danke."}), subtitles(["Thank", "you."]), "srt")
+    assert text == subtitles(["Danke.", "Danke."])
+    assert len(warnings) == 1 and warnings[0].startswith("line 7: its sentence has too few words")
+
+
 def test_warnings_name_the_line():
     text = subtitles(["One.", "Two.\n\nStray text"], "vtt")
     warnings = translate_text(Scripted(warn_of="Two"), text, "vtt").warnings

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument("-i", "--input", type=Path, metavar="FILE", help="a UTF-8 file to translate")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="written once all is translated")
-    parser.add_argument("--format", metavar="F", help=f"{', '.join(FORMATS)} (default: by the input's extension)")
+    parser.add_argument("--format", metavar="F", help=f"{', '.join(FORMATS)} (default: by the file's extension)")
     parser.add_argument("--jsonl", action="store_true", help="write text, score and warnings as JSON Lines")
     parser.add_argument("--align", action="store_true", help="with --jsonl: add the word alignment")
     add_search(parser)

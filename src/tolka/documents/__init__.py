@@ -26,7 +26,6 @@ FORMATS = {
     "vtt": ("vtt", [".vtt"]),
 }
 _BOM = "\ufeff"
-_EXCERPT = 40
 
 
 class Document(NamedTuple):
@@ -47,7 +46,7 @@ def translate_document(
     """Translate a file, and return the warnings. `output` is replaced only once all of it is translated.
 
     Args:
-        format: one of `FORMATS`. By default the input's extension chooses, and an unknown one means plain text.
+        format: one of `FORMATS`. By default the input's extension chooses, then the output's; else plain text.
         options: those of `Translator.translate`, such as `glossary` or `beam`.
     """
     input, output, warnings = Path(input), Path(output), []
@@ -99,13 +98,13 @@ def translate_stream(
 
 
 def choose_format(format: str | None, input: Path | None, output: Path | None) -> str | None:
-    """The format that is named, or else that of the input's extension, if it is known."""
+    """The format that is named, or else that of the input's extension, or else the output's."""
     if format is not None:
         return _known(format)
     read, written = map(_format_of, (input, output))
     if read != written and not {read, written} & {None, "text"}:
         raise TolkaError(f"{input} is {read} but {output} would be {written}; a translation keeps its format")
-    return read
+    return read or (written if written != "text" else None)
 
 
 def check_options(format: str, options: dict[str, Any]) -> None:
@@ -164,15 +163,12 @@ class _Job:
         self._warnings: list[tuple[int, str]] = []
 
     def __call__(
-        self, texts: "Sequence[str | Annotated]", align: bool = False, lines: Sequence[int] | None = None
+        self, texts: "Sequence[str | Annotated]", lines: Sequence[int], align: bool = False
     ) -> "list[Translation]":
         results = self._translator.translate(texts, align=align, **self._options)
-        for at, (text, result) in enumerate(zip(texts, results, strict=True)):
+        for line, result in zip(lines, results, strict=True):
             for warning in result.warnings:
-                if lines is None:
-                    self.warn(None, f"at {(text if isinstance(text, str) else text.text)[:_EXCERPT]!r}: {warning}")
-                else:
-                    self.warn(lines[at], warning)
+                self.warn(line, warning)
         return results
 
     def warn(self, line: int | None, message: str) -> None:

@@ -24,7 +24,7 @@ class Translate(Protocol):
     target: str
 
     def __call__(
-        self, texts: "Sequence[str | Annotated]", align: bool = False, lines: Sequence[int] | None = None
+        self, texts: "Sequence[str | Annotated]", lines: Sequence[int], align: bool = False
     ) -> "list[Translation]":
         """The results' warnings are gathered. `lines` says where each text starts in the document, counted from 1."""
 

@@ -1,7 +1,7 @@
 """HTML pages and fragments. An element that HTML does not know counts as inline, as it does in a browser."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -44,17 +44,28 @@ _ENDS = {
 _CONTAINERS = _BLOCKS - _names("p dd dt li td th tr option")
 _PROSE_ATTRIBUTES = _names("alt title placeholder aria-label aria-description aria-placeholder aria-roledescription")
 _LANG = _names("lang xml:lang")
-_PROSE_META = _names("description keywords og:title og:description twitter:title twitter:description")
+_PROSE_META = _names(
+    "description keywords og:title og:description og:image:alt twitter:title twitter:description twitter:image:alt"
+)
+_RIGHT_TO_LEFT = _names("Adlm Arab Hebr Mand Nkoo Rohg Samr Syrc Thaa")
+_ICON_CLASS = re.compile(r"(?<!\S)material-(?:icons|symbols)")  # Their fonts draw a word such as `home` as a picture.
+
+# What the tokenizer would misread. It takes all for text up to the end tag of `noscript`, or of XHTML's `<script/>`.
+_SERVER_CODE = re.compile(r"(<\?(?:php|=)(?:(?!<\?).)*?\?>|<%(?:(?!<%).)*?%>)", re.DOTALL | re.IGNORECASE)
+_NOSCRIPT = re.compile(r"(</?)noscript(?=[\s/>])", re.IGNORECASE)
+_EMPTY_RAW = re.compile(
+    r"<(iframe|script|style|textarea|title)(?=[\s/][^<>]*+(?<=/)>(?!(?:(?!<\1).)*?</\1))", re.DOTALL | re.IGNORECASE
+)
+_PRINTS_VALUE = re.compile(r"<[?%]=|<%-\s|<\?php\s++echo\b", re.IGNORECASE)
 
 # The tokenizer gives attributes' values but not their places. This is the standard's grammar for one of them.
 _ATTRIBUTE = re.compile(r"""([^\s/>][^\s/>=]*+)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s>]*+)))?""", re.ASCII)
 _LOOKS_LIKE_MARKUP = re.compile(r"&(?![ &])|<(?![ =])")
 _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
-_ATTRIBUTE_ESCAPES = {**_ESCAPES, "|": "&#124;"}  # In Markdown a bar would end a table's cell.
 
 
 def translate(text: str, translate: Translate) -> str:
-    reader = Reader(translate.source, translate.target)
+    reader = Reader(translate.source, translate.target, translate.warn)
     reader.survey(text)
     return "".join(spell(block.pieces) for block in translate_blocks(_blocks(reader.read(text, text, 1)), translate))
 
@@ -72,6 +83,7 @@ def _blocks(pieces: Iterable[Piece]) -> Iterator[Block]:
 
 class _Element(NamedTuple):
     name: str
+    line: int = 0
     barred: bool = False  # By `translate="no"`, or by being in another language.
     code: bool = False
     foreign: bool = False  # In SVG or MathML, where HTML's names mean other things.
@@ -80,8 +92,10 @@ class _Element(NamedTuple):
 class Reader:
     """Reads a document's HTML in one stretch or in several, and knows which elements are open."""
 
-    def __init__(self, source: str, target: str) -> None:
-        self._source, self._target = _language_tag(source), _language_tag(target)
+    def __init__(self, source: str, target: str, warn: Callable[[int, str], None]) -> None:
+        self._source, self._target, self._warn = _language_tag(source), _language_tag(target), warn
+        self._direction = _direction(self._target)
+        self._turns = self._direction not in ("", _direction(self._source))
         self._open = [_Element("")]
         self._ascii_only = False
 
@@ -92,9 +106,11 @@ class Reader:
     def survey(self, text: str) -> None:
         """Before any work: refuse deep nesting, and see whether the page declares an encoding that is not ours."""
         with self.scope():
-            for token in tokenize(text):
+            for token in tokenize(_masked(text)):
                 if token.type is TokenType.START_TAG:
-                    self._enter(token, token.line)
+                    outer = self._open[-1]
+                    if self._enter(token, token.line).barred and not outer.barred and token.tag in ("html", "body"):
+                        self._warn(token.line, f"<{token.tag}> asks not to be translated, so it was left as it is")
                     if token.tag == "meta" and (charset := _charset(token)):
                         self._ascii_only = not charset.startswith("utf")
                 elif token.type is TokenType.END_TAG:
@@ -105,25 +121,41 @@ class Reader:
         """Elements that are opened inside end with it."""
         depth = len(self._open)
         yield
+        if unclosed := next((each for each in self._open[depth:] if each.name in _CODE), None):
+            self._warn(unclosed.line, f"<{unclosed.name}> has no end tag, so what follows was left as it is")
         del self._open[depth:]
 
     def read(self, raw: str, text: str, line: int) -> Iterator[Piece]:
         """`text` is what HTML sees of `raw`: the same, but for any characters that are replaced by spaces."""
-        for token, start, end in _tokens(text):
+        masked = _masked(text)
+        for token, start, end in _tokens(masked):
             spelling, element = raw[start:end], self._open[-1]
             if token is None:
                 yield Piece(Kind.WALL, spelling)
             elif token.type is TokenType.START_TAG:
-                yield self._start_tag(token, spelling, text[start:end], line + token.line - 1)
+                yield self._start_tag(token, spelling, masked[start:end], line + token.line - 1)
             elif token.type is TokenType.END_TAG:
                 self._leave(name := token.tag or "")
                 yield Piece(Kind.WALL if name in _BLOCKS and not element.foreign else Kind.CLOSE, spelling, name=name)
             elif token.type not in (TokenType.TEXT, TokenType.CHARACTER_REFERENCE):
                 yield Piece(Kind.POINT, spelling)
-            elif self.in_prose:
-                yield from text_pieces(spelling, token.data or "", self._escape)
+            elif masked[start:end] != text[start:end]:
+                yield from self._text_with_code(spelling, text[start:end])
             else:
-                yield Piece(Kind.KEPT, spelling, token.data or "")
+                yield from self._text(spelling, token.data or "")
+
+    def _text(self, raw: str, text: str) -> Iterable[Piece]:
+        return text_pieces(raw, text, self._escape) if self.in_prose else [Piece(Kind.KEPT, raw, text)]
+
+    def _text_with_code(self, raw: str, text: str) -> Iterator[Piece]:
+        """A value stands in its sentence like a word. Statements must keep their order, so they end it."""
+        position = 0
+        for number, part in enumerate(_SERVER_CODE.split(text)):
+            spelling = raw[position : (position := position + len(part))]
+            if not number % 2:
+                yield from self._text(spelling, part)
+            else:
+                yield Piece(Kind.KEPT, spelling, part) if _PRINTS_VALUE.match(part) else Piece(Kind.WALL, spelling)
 
     def _start_tag(self, token: Token, raw: str, text: str, line: int) -> Piece:
         outer, element = self._open[-1], self._enter(token, line)
@@ -133,8 +165,13 @@ class Reader:
             kind = Kind.OPEN if self._open[-1] is element else Kind.POINT
         piece = Piece(kind, raw, name=element.name)
         if element.barred or element.code:
-            piece.whole = Kind.POINT if element.name in ("svg", "rp", "rt") else Kind.KEPT
-        if token.attrs and not element.barred:
+            piece.whole = Kind.POINT if element.name in ("svg", "rp", "rt") or _is_icon(token) else Kind.KEPT
+        if element.barred:
+            return piece
+        if element.name == "html" and token.attr("dir") is None and self._direction == "rtl":
+            piece.raw = raw = f'{raw[:5]} dir="rtl"{raw[5:]}'
+            text = f'{text[:5]} dir="rtl"{text[5:]}'
+        if token.attrs:
             piece.parts = self._attributes(token, raw, text)
         return piece
 
@@ -145,8 +182,9 @@ class Reader:
                 del self._open[depth:]
             elif self._open[depth].name in _CONTAINERS:
                 break
-        _, barred, code, foreign = self._open[-1]
+        _, _, barred, code, foreign = self._open[-1]
         if token.attrs:
+            code = code or _is_icon(token)
             language = token.attr("lang") or token.attr("xml:lang")
             wish = (token.attr("translate", "inherit") or "yes").lower()
             if wish == "no" or "notranslate" in (token.attr("class") or "").split():
@@ -155,7 +193,7 @@ class Reader:
                 barred = False
             elif language and self._source and name not in ("html", "body"):
                 barred = barred or base_language(language) != base_language(self._source)
-        element = _Element(name, barred, code or name in _CODE, foreign or name in ("svg", "math"))
+        element = _Element(name, line, barred, code or name in _CODE, foreign or name in ("svg", "math"))
         if name not in _VOID and (not token.self_closing or (name in _RAW and not foreign)):
             self._open.append(element)
             if len(self._open) - 1 > MAX_DEPTH:
@@ -169,18 +207,25 @@ class Reader:
                 return
 
     def _attributes(self, token: Token, raw: str, text: str) -> list[Piece]:
-        """The tag in parts, if it holds prose or names a language."""
+        """The tag in parts, if it holds prose or names a language or its direction."""
         wanted = {name for name, value in token.attrs or () if value and (name in _LANG or _is_prose(token, name))}
+        turned = self._turns and self.in_prose and token.tag in _BLOCKS
+        if turned and (token.attr("dir") or "").lower() in {"ltr", "rtl"} - {self._direction}:
+            wanted.add("dir")
         parts, position = [], 0
         for match in _ATTRIBUTE.finditer(text, 1 + len(token.tag or "")) if wanted else ():
             if (name := match[1].lower()) not in wanted or not match.lastindex or match.lastindex == 1:
                 continue
             wanted.remove(name)  # Only the first of a name counts.
             (start, end), quote = match.span(match.lastindex), ('"', "'", "")[match.lastindex - 2]
+            if _masked(raw[start:end]) != raw[start:end]:  # It holds code.
+                continue
             if name in _LANG:
                 value = Piece(Kind.WALL, self._target or raw[start:end])
+            elif name == "dir":
+                value = Piece(Kind.WALL, self._direction)
             else:
-                escape = partial(self._escape_value, quote)
+                escape = partial(self._escape_value, quote, "|" in match[0])
                 value = Piece(Kind.TEXT, raw[start:end], token.attr(name) or "", escape=escape)
             parts += [Piece(Kind.WALL, raw[position:start]), value]
             position = end
@@ -193,13 +238,22 @@ class Reader:
         spelled = (each.translate(table) + _ESCAPES.get(sign, "") for each, sign in zip(stretches, signs, strict=True))
         return self._encodable("".join(spelled))
 
-    def _escape_value(self, quote: str, text: str, spellings: Mapping[str, str]) -> str:
-        escapes = {**_ATTRIBUTE_ESCAPES, **({"'": "&#39;"} if quote == "'" else {'"': "&quot;"})}
+    def _escape_value(self, quote: str, had_bar: bool, text: str, spellings: Mapping[str, str]) -> str:
+        """A new bar would end a Markdown table's cell, but a template's `{{ name|upper }}` needs its own."""
+        escapes = {**_ESCAPES, **({"'": "&#39;"} if quote == "'" else {'"': "&quot;"})}
+        escapes |= {} if had_bar else {"|": "&#124;"}
         value = self._encodable(text.translate(str.maketrans(escapes)))
         return value if quote else f'"{value}"'
 
     def _encodable(self, text: str) -> str:
         return text.encode("ascii", "xmlcharrefreplace").decode() if self._ascii_only else text
+
+
+def _masked(text: str) -> str:
+    """As long as the text, with server code blanked out and troublesome tags renamed to blocks that are read well."""
+    text = _SERVER_CODE.sub(lambda match: "_" * len(match[0]), text)
+    text = _NOSCRIPT.sub(r"\1button  ", text)
+    return _EMPTY_RAW.sub(lambda match: "<area".ljust(len(match[0])), text)
 
 
 def _tokens(text: str) -> Iterator[tuple[Token | None, int, int]]:
@@ -238,6 +292,10 @@ def _is_prose(token: Token, attribute: str) -> bool:
     return attribute in _PROSE_ATTRIBUTES and token.tag not in ("link", "style")
 
 
+def _is_icon(token: Token) -> bool:
+    return _ICON_CLASS.search(token.attr("class") or "") is not None
+
+
 def _charset(meta: Token) -> str:
     declared = meta.attr("charset") or (meta.attr("content") or "").lower().partition("charset=")[2]
     return declared.strip(" \"'").lower()
@@ -250,3 +308,10 @@ def _language_tag(code: str) -> str:
 
     code = code.removesuffix("_XX")
     return standardize_tag(code) if tag_is_valid(code) and code != "und" else ""
+
+
+@lru_cache(64)
+def _direction(tag: str) -> str:
+    from langcodes import Language
+
+    return tag and ("rtl" if Language.get(tag).maximize().script in _RIGHT_TO_LEFT else "ltr")

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby, takewhile
+from itertools import accumulate, groupby, takewhile
 from typing import Any
+from urllib.parse import unquote
 
 from pyromark import Options, events_with_range
 
@@ -29,7 +30,13 @@ _INLINE = {*_RANGES, *_ATOMS, "Text", "InlineHtml", "SoftBreak", "HardBreak"}
 
 # The parser's own option would also find front matter between two rules in the middle of a document.
 _FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\r?\n(?![ \t]*\r?\n)(?s:.*?)^(?:\1|\.\.\.)[ \t]*\r?$", re.MULTILINE)
-_DIRECTIVE = re.compile(rb"(?::::|!!!)[^\r\n]*+")  # A line that opens or closes a site generator's box.
+_EXTENSION = re.compile(  # A site generator's line, such as one that opens a box or holds one tag; or a wiki's link.
+    r"(?<![^\r\n])[ \t>]*+(?P<line>(?::::|!!!|\?\?\?\+? |\{:|\*\[[^\[\]\r\n]++\]:)(?:[ \t]*+[^\s])*+"
+    r"|(?:\{%(?:(?!%\}).)*+%\}|\{\{[<%](?:(?!\}\}).)*+\}\}|\[TOC\]|\[\[_TOC_\]\])(?=[ \t]*+(?![^\r\n])))"
+    r"|(?P<link>\[\[[^\[\]\r\n]++\]\])"
+)
+_ANCHOR_LINK = re.compile(r"""(?:\]\(|\]:[ \t]*+|href=["']?)#([^\s"'()<>]++)""")
+_ANCHOR = re.compile(r"""(?:\{#|\b(?:id|name)=["']?)([^\s"'{}<>]++)""")
 _LABEL = r"\[((?:[^\[\]\\]|\\.){1,999}+)\]"
 _TITLE = re.compile(r"""\s(?:"((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\.)*+)')\s*+\)$""")
 _LINE_PREFIX = re.compile(r"(?<=[\r\n])[ \t>]+")
@@ -45,15 +52,37 @@ class _Leaf(Block):
     source: str
     frame: str = ""  # Makes a document of it, in which it is read as it is here. Empty for what is not Markdown.
     after_definition: bool = False  # A first line in quotes would become the title of the link defined above.
+    slug: str | None = None  # Of a heading, before its translation.
 
 
 def translate(text: str, translate: Translate) -> str:
+    if "\r" in text and "\n" not in text:  # The parser would not find the end of a block of HTML or code.
+        return _translate(text.replace("\r", "\n"), translate).replace("\n", "\r")
+    return _translate(text, translate)
+
+
+def _translate(text: str, translate: Translate) -> str:
     front = match[0] if (match := _FRONT_MATTER.match(text)) else ""
     body, line = text[len(front) :], 1 + front.count("\n")
     _check_depth(body, line)
     labels = {_label_key(label) for label in re.findall(f"{_LABEL}:", body)}
-    leaves = _Reader(body, line, html.Reader(translate.source, translate.target)).leaves()
-    return front + "".join(_written(leaf, labels, translate) for leaf in translate_blocks(leaves, translate))
+    linked = {_slug(unquote(each)) for each in {*_ANCHOR_LINK.findall(body)} - {*_ANCHOR.findall(body)}}
+    leaves = _Reader(body, line, html.Reader(translate.source, translate.target, translate.warn)).leaves()
+    written = [front]
+    for leaf in translate_blocks(leaves, translate):
+        written.append(_written(leaf, labels, translate))
+        if leaf.slug in linked and written[-1] != leaf.source and leaf.slug != _slug(_text_of(leaf.pieces)):
+            translate.warn(leaf.line, f'links to this heading no longer find it; add <a id="{leaf.slug}"></a> to it')
+    return "".join(written)
+
+
+def _slug(heading: str) -> str:
+    """The anchor that GitHub makes of it."""
+    return re.sub(r"[^\w -]", "", heading.strip().lower()).replace(" ", "-")
+
+
+def _text_of(pieces: Iterable[Piece]) -> str:
+    return "".join(piece.text for piece in pieces)
 
 
 def _events(text: str) -> Iterator[tuple[int, str, Any, int, int]]:
@@ -82,6 +111,10 @@ class _Reader:
 
     def leaves(self) -> Iterator[_Leaf]:
         """All of the document. The markers of blocks, and code, come as walls."""
+        with self._tags.scope():
+            yield from self._blocks()
+
+    def _blocks(self) -> Iterator[_Leaf]:
         frame, in_code = "{}", False
         for is_inline, events in groupby(self._events, lambda event: event[1] in _INLINE):
             if is_inline and not in_code:
@@ -146,7 +179,10 @@ class _Reader:
                     pieces += self._content(name, details, end, escaped)
         assert wall
         follows = "]:" in wall.source and wall.source.rstrip(" \t>").count("\n", wall.source.rfind("]:")) == 1
-        yield _Leaf(sealed(pieces), wall.line, "".join(piece.raw for piece in pieces), frame, follows)
+        source = "".join(piece.raw for piece in pieces)
+        pieces = sealed(_with_extensions(pieces, source))
+        slug = _slug(_text_of(pieces)) if frame in ("# {}", "{}\n===") else None
+        yield _Leaf(pieces, wall.line, source, frame, follows, slug)
 
     def _opening(self, name: str, start: int) -> Piece:
         double = name in ("Strong", "Image") or self._data.startswith(b"~~", start)
@@ -170,17 +206,22 @@ class _Reader:
         start, line = self._position, self._line
         starts_line = not self._data[max(start - 1, 0) : start].strip(b"\r\n")
         raw = self._take(end)
+        if name == "InlineMath" and self._data[end : end + 1].isdigit():  # Two prices, as in `US$5 or US$9`.
+            name, text = "Text", _LINE_PREFIX.sub("", raw)
         if name == "InlineHtml":
             yield from self._tags.read(raw, _LINE_PREFIX.sub(_blanked, raw) if raw != text else raw, line)
         elif name in _ATOMS:
             kind = Kind.POINT if _ATOMS[name] is Kind.KEPT and not text.strip() else _ATOMS[name]
             yield Piece(kind, raw, text if kind is Kind.KEPT else "")
-        elif name == "HardBreak" or (starts_line and (box := _DIRECTIVE.match(self._data, start)) and box.end() == end):
+        elif name == "HardBreak":
             yield Piece(Kind.WALL, raw)
         elif not self._tags.in_prose:
             yield Piece(Kind.KEPT, raw, text or " ")
         elif name == "SoftBreak":
             yield Piece(Kind.TEXT, raw, " ", escape=_escape)
+        elif starts_line and raw.startswith(": ") and raw == text:  # A definition, below its term.
+            yield Piece(Kind.WALL, raw[:2])
+            yield from text_pieces(raw[2:], text[2:], _escape)
         else:
             if escaped:
                 yield Piece(Kind.TEXT, raw[:2], text[:1], escape=_escape)
@@ -192,6 +233,22 @@ class _LabelEnd(Piece):
     """Ends a link whose text is also its label, which must be spelled out once the text changes."""
 
     label: str = ""
+
+
+def _with_extensions(pieces: list[Piece], source: str) -> list[Piece]:
+    """What the parser does not know, and took for prose, becomes one piece."""
+    if not (found := list(_EXTENSION.finditer(source))):
+        return pieces
+    index = {start: at for at, start in enumerate(accumulate((len(piece.raw) for piece in pieces), initial=0))}
+    merged, done = [], 0
+    for match in found:
+        first, last = (index.get(place) for place in match.span(match.lastgroup or 0))
+        if first is None or last is None or any(piece.name in ("a", "img") for piece in pieces[first:last]):
+            continue
+        whole = Piece(Kind.WALL, match["line"]) if match["line"] else Piece(Kind.KEPT, match[0], match[0])
+        merged += [*pieces[done:first], whole]
+        done = last
+    return merged + pieces[done:]
 
 
 def _blanked(prefix: re.Match[str]) -> str:
@@ -274,7 +331,7 @@ def _read_back(pieces: list[Piece], frame: str, labels: set[str]) -> Iterator[Pi
     used = {label for label in re.findall(_LABEL, content) if _label_key(label) in labels}
     definitions = "".join(f"\n\n[{label}]: #" for label in used)
     before, after = frame.split("{}")
-    leaves = _Reader(before + content + after + definitions, 1, html.Reader("", "")).leaves()
+    leaves = _Reader(before + content + after + definitions, 1, html.Reader("", "", lambda *_: None)).leaves()
     if next(leaves).source == before and (leaf := next(leaves, None)) and leaf.source == content and leaf.frame:
         yield from _flat(leaf.pieces)
 

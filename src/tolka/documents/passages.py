@@ -11,6 +11,8 @@ from itertools import pairwise
 from string import punctuation
 from typing import TypeVar
 
+import regex
+
 from tolka.documents.contract import BLOCK_TEXTS, MAX_DEPTH, Translate
 from tolka.errors import TolkaError
 from tolka.text.sentences import has_words
@@ -20,6 +22,9 @@ from tolka.translation.markup import place_tree
 from tolka.translation.results import Translation
 
 _RUN_OF_SPACES = re.compile(r"[ \t\n\r\f]+")
+# Where two texts meet as no word does: `spade` and `$20`, `20` and `in stock`, but not `Hel` and `lo`.
+_FUSED = regex.compile(r"\p{Ll}[\p{Lu}\p{N}\p{Sc}].?|[\p{N}\p{Sc}%]\p{LC}.?")
+_ALNUM = re.compile(r"[^\W_]")
 _ESCAPE = re.compile(r"&#?\w+;|\\.")
 
 # Spells text so that it stays text, given how its source spelled the characters that can be spelled in several ways.
@@ -131,7 +136,7 @@ def _translate(passages: list["_Passage"], translate: Translate) -> None:
         chosen = [passage for passage in passages if passage.needs_alignment == align]
         for first in range(0, len(chosen), BLOCK_TEXTS):
             some = chosen[first : first + BLOCK_TEXTS]
-            results = translate([each.annotated for each in some], align, [each.line for each in some])
+            results = translate([each.annotated for each in some], [each.line for each in some], align)
             for passage, result in zip(some, results, strict=True):
                 passage.adopt(result, translate)
 
@@ -176,7 +181,10 @@ def _sentence_runs(pieces: list[Piece], partners: dict[int, int], start: int, en
     """The stretches to translate, less the markup at their edges, which needs no placing."""
 
     def is_blank(first: int, last: int) -> bool:
-        return not any(piece.text.strip() for piece in pieces[first : last + 1])
+        """An element with only signs, such as a heading's `¶`, counts too."""
+        if first == last:
+            return not pieces[first].text.strip()
+        return not any(piece.kind is Kind.KEPT or _ALNUM.search(piece.text) for piece in pieces[first : last + 1])
 
     while start < end and is_blank(start, partners.get(start, start)):
         start = partners.get(start, start) + 1
@@ -200,7 +208,8 @@ def _ends_sentence(piece: Piece) -> bool:
 
 
 def _separate_items(pieces: list[Piece], partners: dict[int, int], start: int, end: int) -> list[Span]:
-    """Elements with no words between them are a menu if they are links, or if each starts with a capital."""
+    """Elements with no words between them are a menu if they are links, if each starts with a capital, or if only a
+    style sheet can part their words."""
     items, index = [], start
     while index < end:
         if index not in partners and (pieces[index].kind is Kind.KEPT or has_words(pieces[index].text)):
@@ -208,8 +217,13 @@ def _separate_items(pieces: list[Piece], partners: dict[int, int], start: int, e
         if index in partners:
             items.append((index, partners[index] + 1))
         index = partners.get(index, index) + 1
-    texts = ["".join(piece.text for piece in pieces[first:last]).strip() for first, last in items]
-    worded = [(pieces[first].name, text) for (first, _), text in zip(items, texts, strict=True) if has_words(text)]
+    texts = ["".join(piece.text for piece in pieces[first:last]) for first, last in items]
+    touching = len(items) > 1 and all(one[1] == other[0] for one, other in pairwise(items))
+    if touching and all(_FUSED.fullmatch(one[-1:] + other[:2]) for one, other in pairwise(texts)):
+        return items
+    worded = [
+        (pieces[first].name, text.strip()) for (first, _), text in zip(items, texts, strict=True) if has_words(text)
+    ]
     is_menu = all(name == "a" for name, _ in worded) or all(text[0].isupper() for _, text in worded)
     return items if len(worded) > 1 and is_menu else []
 

@@ -25,7 +25,8 @@ _MAX_RUN = 256
 _TIME = r"(?:([0-9]{1,6}):)?([0-9]{1,2}):([0-9]{1,2}(?:[.,][0-9]{1,6})?)(?::[0-9]{3})?"
 _TIMING = re.compile(rf"[ \t\ufeff]*+{_TIME}[ \t]*+(?:-[- ]{{0,2}}>|[–—]>)[ \t]*+{_TIME}(?:[ \t].*+)?")
 _MEANT_AS_TIMING = re.compile(
-    r"(?<![^\r\n])[ \t\ufeff]*+[0-9]++:[0-9](?:[0-9]?:[0-9]++[.,][0-9]{3}|[^\r\n>]*+>)[^\r\n]*+"
+    r"(?<![^\r\n])[ \t\ufeff]*+[0-9]++:[0-9]"
+    r"(?:[0-9]?:[0-9]++[.,][0-9]{3}|[^\r\n>]*+(?:(?<=--)>|>[ \t]*+[0-9]))[^\r\n]*+"
 )
 _SENTENCE_END = re.compile(r"""(?:[!?。！？؟।]|(?<!\.)\.)["'”’»«)\]」』]{0,3}$""")
 _LINE_BREAK = re.compile(r"[\x00\t-\r\x1c-\x1e\x85\u2028\u2029]")
@@ -78,11 +79,13 @@ def translate_cues(document: str, cues: Sequence[Cue], dialect: Dialect, transla
         for styled in (False, True):  # Only tags need the alignment.
             for chosen in blocks(each for each in sentences if bool(each.styles) == styled):
                 lines = [each.shares[0][0].caption.cue.line + 1 for each in chosen]
-                for sentence, result in zip(
-                    chosen, translate([each.text for each in chosen], styled, lines), strict=True
-                ):
+                results = translate([each.text for each in chosen], lines, styled)
+                for sentence, result in zip(chosen, results, strict=True):
                     _share_out(sentence, result, translate.target)
         for written in (each for run in runs for each in run):
+            if not written.pieces:
+                message = "its sentence has too few words for all its cues, so this one shows the last words again"
+                translate.warn(written.caption.cue.line + 1, message)
             pieces += [document[position : written.caption.start]]
             pieces += [line_end.join(_lines(written, dialect, translate.target))]
             position = written.caption.end
