@@ -10,7 +10,8 @@ from conftest import T5_SMALL, assert_refused, lines, texts
 import tolka
 from tolka.store.load import load_model
 from tolka.text.rewrite import Rewrite
-from tolka.translation.glossary import load_glossary, phrase_for
+from tolka.translation.glossary import load_glossary
+from tolka.translation.spellings import phrase_for
 from tolka.translation.terms import missing_terms, replacements
 
 SHOP = {"cart": "Warenkorb", "gift card": "Gutschein", "size, large": "Größe L"}
@@ -31,6 +32,8 @@ def found(glossary, sentence):
         ({"C++": "a", ".NET": "b", "C": "c"}, "C++ or .net or C.", ["C++", ".net", "C"]),
         ({"Straße": "a", "café": "b", "cafe": "c"}, "STRASSE, cafe\u0301", ["STRASSE", "cafe\u0301"]),
         ({"user's guide": "a", "ılık": "b"}, "User’s guide ILIK", ["User’s guide", "ILIK"]),
+        ({"10": "a", "gift card": "b"}, "10.5, 3,10 or 10, gift\ncard", ["10"]),
+        ({"❤": "a", "👩": "b"}, "I❤️you 👩‍🚒", ["❤️"]),
         ({"कम": "a"}, "कमी कम", ["कम"]),
         ({"购物": "a", "购物车": "b", "USB": "c"}, "清空购物车和USB再购物", ["购物车", "USB", "购物"]),
         ({"カート": "a"}, "カートリッジとカートを", ["カート"]),
@@ -118,7 +121,7 @@ def test_a_bad_argument_is_refused(glossary):
 )
 def test_a_term_is_used_if_it_starts_a_word_with_a_plausible_ending(target, uses, others):
     (term,) = load_glossary({"x": target}).find("x")
-    assert [each for each in uses + others if term.is_met(each)] == uses
+    assert [each for each in uses + others if term.uses(each)] == uses
 
 
 def test_each_occurrence_needs_a_use_of_its_own():
@@ -187,6 +190,32 @@ def translated(translator, text, glossary, **settings):
 def test_a_term_takes_the_place_of_the_models_own_word(t5, text, glossary, wanted, unwanted):
     result = translated(t5, text, glossary)
     assert re.search(wanted, result.text) and not re.search(unwanted, result.text), result.text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("oil", "Öl"),
+        ("It rains. <b>Oil</b>! {n}/oil", r"Es regnet\. <b>Öl</b>! \{n}/Öl"),
+        ("We buy oil/{n} now.", r"Wir .*Öl/\{n}.*"),
+        ("OIL IS EXPENSIVE", "ÖL IST TEUER"),
+        ("Exercise is good.", "Üben ist gut."),
+        ("I ❤️ you.", r"Ich liebe \w+\."),
+        ("404", "Nicht gefunden"),
+        ("I like Help! Songs a lot.", r"Ich [^.!]*Hilferufe[^.!]*\."),
+    ],
+)
+def test_terms_that_the_model_never_meets_as_words(t5, text, expected):
+    glossary = {"oil": "Öl", "exercise": "Üben", "❤️": "liebe", "404": "Nicht gefunden", "Help! Songs": "Hilferufe"}
+    result = translated(t5, text, glossary)
+    assert re.fullmatch(expected, result.text) and not result.warnings, result
+
+
+def test_tags_go_around_the_whole_of_a_term(toy_translator):
+    assert (
+        "<b>ein alter Tessel</b>"
+        in translated(toy_translator, "The cat sees a <b>dog</b>.", {"dog": "ein alter Tessel"}).text
+    )
 
 
 def test_a_translation_that_has_its_terms_is_left_as_it_is(t5):

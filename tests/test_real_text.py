@@ -15,8 +15,9 @@ from tolka.data.vocabulary import learn_vocabulary
 from tolka.search.beam import Hypothesis
 from tolka.store.load import load_model
 from tolka.text.alphabet import Alphabet
+from tolka.text.capitals import in_ordinary_case
 from tolka.text.numbers import changed_numbers, localised
-from tolka.text.placeholders import find_placeholders
+from tolka.text.placeholders import find_invented, find_placeholders
 from tolka.text.rewrite import Rewrite
 from tolka.text.sentences import find_sentences
 from tolka.text.spans import merged
@@ -100,10 +101,16 @@ def test_a_long_chant_is_translated_to_its_end(t5):
     assert result.text.count("Fuchs") == 900 and result.text.endswith("ZEBRA")
 
 
-@pytest.mark.parametrize("split", [True, False])
-def test_line_breaks_stay_in_place(any_model, split):
-    result = german(any_model, "\ufeffone\r\n\n\na longer line\n \ntwo\u2028the dog\x85a cat", split=split)
-    assert re.fullmatch("\ufeff.+\r\n\n\n.+\n \n.+\u2028.+\x85.+", result.text)
+def test_line_breaks_and_tabs_stay_in_place(any_model):
+    result = german(any_model, "\ufeffone\r\n\n\na longer line\n \ntwo\u2028the dog\x85a cat\ta bird")
+    assert re.fullmatch("\ufeff.+\r\n\n\n.+\n \n.+\u2028.+\x85.+\t.+", result.text)
+
+
+@pytest.mark.parametrize("spacing", ["\n", " \r\n  ", "\u2028", "\t"])
+def test_without_splitting_a_wrapped_sentence_is_one_segment(t5, spacing):
+    text = f"The dog that I saw{spacing}yesterday is here."
+    whole, wrapped = texts(t5.translate([" ".join(text.split()), text], target="de", split=False))
+    assert wrapped.count(spacing) == 1 and wrapped.replace(spacing, " ") == whole
 
 
 @pytest.mark.parametrize("span", PROTECTED)
@@ -118,10 +125,18 @@ def test_a_span_is_found_whole(span):
         "It is 50% done, e.g. 5%off and/or 100 % sure [sic] at 10:30 a.m. on 3.4.2014.",
         "The 10-year-old paid US$5 or $1,200.50 for a G20 T-shirt in the mid-1990s -- if a < b > c...",
         "a woman &apos;s dog earns 8.90/hour or EUR100,000.that is ok.the end",
+        "If a<b and c>d, or x <y is wrong and z> 3, take a 5 %ige solution at 20 %off or 2 * 3 * 4.",
+        "He said `hello there' and then `goodbye', but I don`t know and can`t say.",
     ],
 )
 def test_prose_has_no_spans(text):
     assert find_placeholders(text) == []
+
+
+def test_a_tag_with_bare_attributes_is_told_from_prose_by_its_partner():
+    text = "<video muted loop>a</video> x <y is {n} z> b"
+    found = [text[each.start : each.end] for each in merged(text, find_placeholders(text))]
+    assert found == ["<video muted loop>", "</video>", "{n}"]
 
 
 def test_every_kind_of_span_arrives_once(any_model):
@@ -159,6 +174,8 @@ def test_every_kind_of_span_arrives_once(any_model):
         ("Pay 1,000,110 euros to account XK0077700.", r".* 1.000.110 Euro .*XK0077700\."),
         ("Please DO NOT CLOSE THE DOOR when the train is moving.", r"Bitte .*TÜR.*, wenn .*der Zug .*"),
         ('Read <a href="%s">the book</a> by %s.', r'Lesen Sie <a href="%s">\w+ Buch</a> von %s\.'),
+        ("It is _really_ old and **very good** for _me.", r".* _wirklich_ alt und \*\*sehr gut\*\* für _me\."),
+        ("I don`t know.", r"Ich weiß (\w+ )?nicht\."),
         ("seldom", "selten"),
         ("slowly slowly", "langsam,? langsam"),
         ("Ha, ha, ha!", "Ha,? ha,? ha!"),
@@ -174,6 +191,17 @@ def test_capitals_mean_what_ordinary_case_does(t5):
     loud = [text.upper().replace("{NAME}", "{name}") for text in ordinary]
     expected = [text.upper().replace("{NAME}", "{name}") for text in texts(t5.translate(ordinary, target="de"))]
     assert texts(t5.translate(loud, target="de")) == expected
+
+
+@pytest.mark.parametrize("text", ["我买了一个CAR和HOUSE。", "We met the WHO, IT, US/ACT people."])
+def test_abbreviations_are_not_text_in_capitals(tokenizer, text):
+    assert not list(in_ordinary_case(text, tokenizer, "en"))
+
+
+def test_prose_in_brackets_is_not_taken_for_an_invented_placeholder():
+    translation = "Nimm {rot}, falls a<b und c>d."
+    assert not list(find_invented(translation, "Take {the red one} if a<b and c>d."))
+    assert len(list(find_invented(translation, "Take the red one."))) == 2
 
 
 def test_a_word_that_cannot_be_read_is_reported_unless_it_is_a_name(t5):
@@ -260,6 +288,8 @@ def test_glossary_terms_are_whole_words_and_may_be_unspellable(t5):
         ("See {name} now", lambda read: read.replace(" ", ""), "See {name} now"),
         ("Open {dir}, now.", lambda read: read.replace(",", " ,"), "Open {dir}, now."),
         ("Saved in {dir}", lambda read: f"{read}.", "Saved in {dir}"),
+        ("A dozen for {name}", lambda read: read.replace("A dozen", "12"), "12 for {name}"),
+        ("Eggs for {name}", lambda read: read.replace("Eggs", f"Eggs {read[-1]}"), "Eggs for {name}"),
         ("Hello world.", lambda read: "Hallo %s Welt.", "Hallo Welt."),
         ("It is safe.", lambda read: "Es ist 100 %ig sicher.", "Es ist 100 %ig sicher."),
         ("%d percent done", lambda read: read.replace("percent", "%"), "%d %% done"),

@@ -66,7 +66,7 @@ def test_splitting_loses_nothing():
     for _ in range(500):
         text = "".join(chance.choices(atoms, k=chance.randrange(40)))
         ranges = find_sentences(text, chance.choice(["en", "zh", "xx"]))
-        assert "".join(text[start:end] for start, end in ranges) == "".join(text.splitlines())
+        assert "".join(text[start:end] for start, end in ranges) == "".join(text.splitlines()).replace("\t", "")
 
 
 def test_learned_vocabulary_spells_any_text(toy):

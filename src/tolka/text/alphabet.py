@@ -66,6 +66,8 @@ class Alphabet:
             start = max(start + cluster[0].startswith((HELD, " ")), carried)  # Combining marks cling to anything.
             kind = self._kind(prose[start:end]) if start < end else _Kind.READ
             inside = is_spaced_letter(prose[start - 1 : start]) and is_spaced_letter(prose[end : end + 1])
+            if inside and cluster[0] in "`´":  # Typed for an apostrophe.
+                kind = "'"
             if isinstance(kind, str):
                 if kind or inside:
                     yield Span(start, end, Role.RESPELLED, text=kind)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from tolka.text.rewrite import Edit
 from tolka.text.spans import Range
@@ -22,7 +23,7 @@ def in_ordinary_case(prose: str, tokenizer: Tokenizer, language: str) -> Iterato
     words = list(_WORD.finditer(prose))
     runs: list[list[re.Match[str]]] = [[]]
     for word in words:
-        if word[0].isupper():
+        if all(each.isupper() for each in word[0] if each.isalpha()):  # Not an acronym amid letters without case.
             runs[-1].append(word)
         elif runs[-1]:
             runs.append([])
@@ -31,6 +32,8 @@ def in_ordinary_case(prose: str, tokenizer: Tokenizer, language: str) -> Iterato
         long_words = sum(len(word[0]) > 1 for word in run)
         if long_words < _FEWEST_WORDS and not (whole and sum(len(word[0]) for word in run) >= _FEWEST_LETTERS):
             continue
+        if not whole and not any(prose[one.end() : other.start()].isspace() for one, other in pairwise(run)):
+            continue  # A list of abbreviations.
         spellings = [(word, _commonest(word[0], word is words[0], tokenizer, language)) for word in run]
         edits = [(*word.span(), spelling) for word, spelling in spellings if spelling != word[0]]
         if edits and (whole or 2 * sum(spelling.islower() for _, spelling in spellings) >= len(run)):

@@ -66,25 +66,25 @@ def _is_written(part: str, written: set[str], translation: str, languages: tuple
         forms.add(value + 12 if value <= 12 else value - 12)
     if any(str(form) in written for form in forms):
         return True
-    if (speller := _speller(languages[1])) is None:
+    if _speller(languages[1]) is None:
         return value <= _ALWAYS_WORDS
-    return _has_in_words(translation.casefold(), value, speller)
+    folded = translation.casefold()
+    return any(stem in folded for stem in _stems(value, languages[1]))
 
 
-def _has_in_words(text: str, value: int, speller: Any) -> bool:
-    """As a cardinal or an ordinal, in any inflection or compound."""
+@functools.lru_cache(4096)
+def _stems(value: int, language: str) -> frozenset[str]:
+    """What any inflection or compound of the cardinal or the ordinal holds."""
     from unicode_rbnf import FormatPurpose
 
+    words = list[str]()
     for purpose in FormatPurpose.CARDINAL, FormatPurpose.ORDINAL:
         try:
-            spellings = speller.format_number(value, purpose).text_by_ruleset.values()
+            spellings = _speller(language).format_number(value, purpose).text_by_ruleset.values()
         except Exception:  # The library raises several kinds for rules that a language lacks.
             continue
-        for spelling in spellings:
-            word = spelling.casefold().replace("\xad", "")
-            if (word[:-1] if len(word) > 5 else word) in text:
-                return True
-    return False
+        words += (spelling.casefold().replace("\xad", "") for spelling in spellings)
+    return frozenset(word[:-1] if len(word) > 5 else word for word in words)
 
 
 def _is_rescaled(digits: str, translation: str) -> bool:

@@ -8,15 +8,16 @@ import functools
 import re
 from collections.abc import Iterator
 
-from tolka.text.spans import HELD, Role, Span
+from tolka.text.spans import HELD, Range, Role, Span
 
 # Every pattern needs one of these. Most sentences have none.
-might_have_placeholders = re.compile(r"[%{}$<`@_\\#&\[/:(\d.-](?:(?<![.-])|(?<=\.)\w|(?<=-)-)").search
+might_have_placeholders = re.compile(rf"[%{{}}$<`@_*\\#&\[/:({HELD}\d.-](?:(?<![.-])|(?<=\.)\w|(?<=-)-)").search
 
 _PRINTF = r"""
     %(?:\d+\$|\([\w.-]+\))[-+\#0\ ']{0,5}(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|[hlLzjt])?[A-Za-z@]
   | (?<=\d)%[sdr](?![A-Za-z])
-  | (?<!\d)%[-+\#0']{0,5}(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:(?:hh|ll|[hlLzjt])[diouxXfg]|[A-Za-z@])
+  | (?<!\d)(?!(?<=\d\s)%[aeiou][a-z])  # Not the sign in `5 %ig` or `20 %off`.
+    %[-+\#0']{0,5}(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:(?:hh|ll|[hlLzjt])[diouxXfg]|[A-Za-z@])
 """
 _BRACES = r"""
     \{\{\{?[^{}\n]*\}\}\}? | \{%[^{}\n]*%\} | \{\#[^{}\n]*\#\}
@@ -33,7 +34,11 @@ _ENDINGS = (
     "|html?|s?css|[jt]sx?|py|rb|rs|java|php|cpp|sh|sql|pot?|exe|dll|zip|tar|gz|bak|png|jpe?g|gif|svg|mp[34]|wav"
 )
 _PATTERNS = {
-    "code": r"(?<!`)(?::[a-z][\w:-]{0,30}:)?(?P<ticks>`{1,3})[^`\n]++(?P=ticks)(?!`)_{0,2}",
+    # Not backticks that serve as apostrophes, or that open `two' `quotations'.
+    "code": r"""
+        (?<!`)(?::[a-z][\w:-]{0,30}:)?(?P<ticks>`{1,3})(?<![A-Za-z]`)(?![^`\n']*+'[^`\n]*+(?:(?<=\ )`\S|`[A-Za-z]))
+        [^`\n]++(?P=ticks)(?!`)_{0,2}
+    """,
     "element": r"<(?P<verbatim>code|kbd|samp|var|tt|script|style)\b[^<>]*+>[^<]*+</(?P=verbatim)>|<!--[^<>]*-->",
     "tag": _TAG,
     "bracket_tag": r"\[(?P<bracket_closes>/)?(?P<bracket_name>[a-z]{1,10})(?:=[^\[\]\n]*)?\]",
@@ -48,10 +53,10 @@ _PATTERNS = {
       | \$\(\w+\) | (?<![{_ID}])\$[A-Za-z_][{_ID}_]*+\$?
     """,
     "escape": r"\x1b\[[\d;]*m",
-    "line_break": r"(?<![\\:])(?:\\[nrt])++(?![a-z]*+\\[^nrt])",
+    "line_break": r"(?<![\\:])(?<!\\[nrt])(?:\\[nrt])++(?![a-z]*+\\[^nrt])",
     "path_or_option": rf"""
         (?<![{_ID}_./\\~-])(?:
-            --[A-Za-z][{_ID}_-]*+(?:=[{_ID}_]+)? | :[a-z][{_ID}_-]++:?(?!\S*[`)])
+            --[A-Za-z][{_ID}_-]*+(?:=[{_ID}_]+)? | :[a-z][{_ID}_-]++:?(?!\S{{0,80}}[`)])
           | (?:~|\.\.?)?(?:/(?:\.*+[{_ID}_-]++|\.\.(?=/))++){{2,}}+/? | (?:[A-Z]:|\\)(?:\\(?:\.*+[{_ID}_-]++)*+)++
           | [{_ID}_.]++\(\) | (?=[{_ID}.]*+_)(?=[._]*+[{_ID}])[{_ID}_]++(?:\.[{_ID}_]++)*+
         )
@@ -76,6 +81,8 @@ _COUNT = re.compile(
     r"%.*[diufeg]|\W*(?:n|i|(?:\w*_)?(?:num|count|total|number|amount)(?:_\w*)?|\w*Count|num[A-Z]\w*)\b\W*s?"
     r"|\{.*(?::.*[dfn%]|,\s*number.*)\}"
 )
+_EMPHASIS = re.compile(r"(?<![\w.*])(_|\*{1,3})([^\W_][^_*\n<>\[\]`]*+)(?<=\S)\1(?![\w*])")
+_BARE_WORDS = re.compile(r"<\w+(?:\s+[^\s=/]+){2,}\s*>")
 _UNIT = re.compile(r"[A-Za-z]{1,2}(?![A-Za-z])")  # As in `%dms`.
 _INITIAL = re.compile(r"(?<![^ (])[A-Za-z]")  # As in `v%s`.
 _INDICES = re.compile(r"(?:\[\w*\])*")
@@ -86,10 +93,14 @@ _ROLES |= dict.fromkeys(["identifier", "digits"], Role.IDENTIFIER)
 
 def find_placeholders(text: str) -> list[Span]:
     """In no particular order. A tag without a partner, such as `<pad>`, counts as a word."""
-    spans: list[Span] = []
+    spans = [span for each in _EMPHASIS.finditer(text) for span in _pair(each.span(1), (each.end(2), each.end()))]
     tags = _Tags()
+    closed = set(re.findall(r"</(\w+)", text))
+    emphasised = {edge for span in spans for edge in span[:2]}
     for match in _compiled("|".join(f"(?P<{kind}>{each})" for kind, each in _PATTERNS.items())).finditer(text):
         kind, (start, end) = str(match.lastgroup), match.span()
+        if kind == "path_or_option" and emphasised & {start, end} and match[0].strip("_").isalpha():
+            continue
         if kind == "value":
             numeric = bool(_COUNT.fullmatch(match[0][:80]))
             unit, initial = _UNIT.match(text, end) if numeric else None, _INITIAL.match(text, max(start - 1, 0), start)
@@ -99,6 +110,9 @@ def find_placeholders(text: str) -> list[Span]:
             continue
         elif kind != "tag":
             span = Span(start, end, _ROLES.get(kind, Role.NAME), kind == "digits", kind == "escape")
+        elif _BARE_WORDS.fullmatch(match[0]) and match["name"] not in closed:  # As in `a<b and c>d`.
+            spans += (span.moved(start + 1) for span in find_placeholders(match[0][1:]))
+            continue
         elif match["name"].lower() in _BREAKING_TAGS:
             span = Span(start, end, Role.BREAK)
         else:
@@ -110,10 +124,10 @@ def find_placeholders(text: str) -> list[Span]:
 
 
 def find_invented(translation: str, source: str) -> Iterator[tuple[int, int]]:
-    """What would act as a placeholder or a tag, and was not in the source that the model read."""
+    """What would act as a placeholder or a tag, unless the model read it, or such a bracket, as prose."""
     for match in _compiled(rf"{_BRACES}|{_PRINTF}|{_TAG}|[{{}}]").finditer(translation):
         ending = match[0].startswith("%") and translation[match.end() : match.end() + 1].isalpha()  # `50 %ige`
-        if match[0] not in source and not ending:
+        if (match[0] if "%" in match[0] else match[0][0]) not in source and not ending:
             yield match.span()
 
 
@@ -128,6 +142,10 @@ def _enclosed(text: str, span: Span) -> Span:
     around = int(text[span.start - 1 : span.start] + text[span.end : span.end + 1] in ("''", '""', "[]"))
     indices = _INDICES.match(text, span.end + around)
     return span._replace(start=span.start - around, end=indices.end() if indices else span.end)
+
+
+def _pair(opens: Range, closes: Range) -> list[Span]:
+    return [Span(*one, Role.MARK, ordered=True, partner=other) for one, other in ((opens, closes), (closes, opens))]
 
 
 class _Tags:
@@ -150,8 +168,7 @@ class _Tags:
             for each, _, _ in closed:
                 self._depths[each].pop()
             self._single += unclosed
-            for one, other in ((first, last), (start, end)), ((start, end), (first, last)):
-                self._paired.append(Span(*one, Role.MARK, ordered=True, partner=other))
+            self._paired += _pair((first, last), (start, end))
         else:
             self._single.append((name, start, end))
 

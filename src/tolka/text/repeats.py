@@ -7,7 +7,7 @@ from itertools import pairwise
 from tolka.text.alphabet import UNSPACED
 
 _WORD = rf"[{UNSPACED}]|[^\W{UNSPACED}]+"
-_REPEAT = re.compile(r"(.+?)\1+", re.DOTALL)
+REPEAT = re.compile(r"(.+?)\1+", re.DOTALL)
 _CHANT = re.compile(r"(.{1,8}?)\1{5,}", re.DOTALL)
 
 
@@ -19,7 +19,7 @@ def repeated_pairs(tokens: Sequence[int]) -> int:
 def most_repeats(sentence: str) -> int:
     """The most times that a word or a phrase comes in a row."""
     words = _as_characters(re.findall(_WORD, sentence.casefold()))
-    return max((len(run[0]) // len(run[1]) for run in _REPEAT.finditer(words)), default=1)
+    return max((len(run[0]) // len(run[1]) for run in REPEAT.finditer(words)), default=1)
 
 
 def chant_cuts(text: str) -> Iterator[int]:

@@ -8,7 +8,9 @@ import sentencex
 
 from tolka.text.spans import HELD, Range
 
-_LINE = re.compile(r"[^\n\r\v\f\x85\u2028\u2029]+")
+BREAKS = r"\t\n\r\v\f\x85\u2028\u2029"  # Between lines, and between a table's cells.
+
+_LINE = re.compile(f"[^{BREAKS}]+")
 _might_have_several = re.compile(r"[^ \"-\-/->@-~](?!\Z)").search  # Anything but ASCII's other signs could end one.
 # The splitter leaves a quotation whole, and models then drop some of its sentences. So it is not shown the marks.
 _FOR_SPLITTER = str.maketrans({HELD: "X", **dict.fromkeys('"“”„「」', " ")})
@@ -30,10 +32,15 @@ BETWEEN_CLAUSES, BETWEEN_WORDS, ANYWHERE = 3, 4, 5
 
 
 def find_sentences(prose: str, language: str, split: bool = True) -> Iterable[Range]:
-    """In a masked text, with their spacing. A line break always ends one."""
+    """In a masked text, with their spacing. A line break or a tab ends one."""
     if prose.isprintable() and not (split and _might_have_several(prose)):
         return [(0, len(prose))]
     return _split_lines(prose, language, split)
+
+
+def find_line_breaks(text: str) -> Iterator[Range]:
+    """With the spacing around them."""
+    return (spacing.span() for spacing in re.finditer(r"\s+", text) if not _LINE.fullmatch(spacing[0]))
 
 
 def _split_lines(prose: str, language: str, split: bool) -> Iterator[Range]:

@@ -48,6 +48,10 @@ class Span(NamedTuple):
         return self._replace(start=self.start + offset, end=self.end + offset, partner=partner)
 
 
+def overlap(one: Range, other: Range) -> bool:
+    return one[0] < other[1] and other[0] < one[1]
+
+
 def masked(text: str, spans: Iterable[Span]) -> str:
     """The prose of `text`, each character in its place. The spans are in order, and do not overlap."""
     parts, done = list[str](), 0
@@ -78,4 +82,5 @@ def _adjoin(text: str, one: Span, other: Span) -> bool:
     between = text[one.end : other.start]
     if one.role is other.role is Role.MARK:
         return not (one.partner or other.partner or between.strip(" ") or one.start == one.end)
-    return one.is_word and other.is_word and not between.strip("-+*/:=.,_|@#()[]'\"")
+    copied = one.is_word and other.is_word and one.text is other.text is None
+    return copied and not between.strip("-+*/:=.,_|@#()[]'\"")

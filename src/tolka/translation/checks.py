@@ -3,13 +3,12 @@
 import re
 
 from tolka.text.alphabet import is_spaced_letter
-from tolka.text.repeats import most_repeats, repeated_pairs
+from tolka.text.repeats import REPEAT, most_repeats, repeated_pairs
 from tolka.text.sentences import has_words
 from tolka.text.tokenizer import Tokenizer, starts_word
 
 _SHORTEST_JUDGED = 40  # Letters of a source. The lengths of shorter ones' translations vary too much.
 _LEAST_RATIO = 0.55  # Of a translation's length to its source's.
-_REPEAT = re.compile(r"(.+?)\1+", re.DOTALL)
 _RUN = re.compile(r"(.+?)\1\1+|(.{8,}?)\2+", re.DOTALL)  # Three times, or twice if it is long.
 
 
@@ -29,7 +28,7 @@ def without_loops(tokens: list[int], source: str, complete: bool, tokenizer: Tok
         return tokens
     spelled = "".join(map(chr, tokens))
     runs = list(_RUN.finditer(spelled))
-    if not runs and (twice := _REPEAT.match(spelled)) and twice.end() >= len(tokens) - 1:
+    if not runs and (twice := REPEAT.match(spelled)) and twice.end() >= len(tokens) - 1:
         runs = [twice] if starts_word(tokenizer.piece(tokens[0])) else []
     kept = tokens
     for run in reversed(runs):

@@ -119,10 +119,11 @@ def _compare_numbers(draft: Draft, languages: tuple[str, str]) -> None:
     source = _blanked(draft.reading.text, [slot.read for slot in slots])
     written = _blanked(draft.text, [*filter(None, draft.found), *draft.surplus])
     draft.changed = list(changed_numbers(source, written, languages))
-    if not draft.changed and (stand_ins := "".join(slot.expected for slot in slots if slot.hidden)):
+    if not draft.changed and (stand_ins := [{*slot.expected} for slot in slots if slot.hidden]):
         unsourced = {end for _, end in changed_numbers(written, source, (languages[1], languages[0]))}
         remnants = (each for each in _REMNANT.finditer(written) if each.end() in unsourced)
-        draft.surplus = [*draft.surplus, *(each.span() for each in remnants if {*each[0]} & {*stand_ins})]
+        garbled = (each for each in remnants if any({*filter(str.isdigit, each[0])} <= one for one in stand_ins))
+        draft.surplus = [*draft.surplus, *(each.span() for each in garbled)]
 
 
 def _blanked(text: str, ranges: list[Range]) -> str:

@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 from tolka.errors import TolkaError
 from tolka.files import PathLike
-from tolka.translation.spellings import UNSPACED, find_uses, pattern, phrase_for
-
-__all__ = ["Glossary", "Term", "load_glossary", "phrase_for"]
+from tolka.text.alphabet import UNSPACED
+from tolka.text.sentences import BREAKS
+from tolka.translation.spellings import find_uses, pattern
 
 MAX_TERM_LENGTH = 200
 MAX_TERMS = 1_000_000
 
 # What terms are made of: a word, or one character of a script that does not set words apart. Katakana runs are words.
-_UNIT = rf"[\p{{Katakana}}ーｰﾞﾟ]+|{UNSPACED}\p{{M}}*|[\w\xad--{UNSPACED}]+|\S"
+# A line break counts too, so that no term reaches across one.
+_WORD = rf"(?:[\w\xad--[{UNSPACED}]]|(?<=\d)[.,](?=\d))+"
+_UNIT = rf"[\p{{Katakana}}ーｰﾞﾟ]+|[{UNSPACED}]\p{{M}}*|{_WORD}|(?=\S)\X|[{BREAKS}]"
 _WITHIN_KOREAN = r"(?<=\p{Hangul})\p{Hangul}"  # A particle may follow a Korean term, but nothing precedes it.
-_LOOK_ALIKES = str.maketrans("’ʼ‐İı", "''-ii", "\xad")
+_LOOK_ALIKES = str.maketrans("’ʼ‐İı", "''-ii", "\xad\ufe0f")
 
 
 class Term(NamedTuple):
@@ -28,9 +30,6 @@ class Term(NamedTuple):
     end: int
     source: str  # As the sentence has it.
     target: str
-
-    def is_met(self, translation: str) -> bool:
-        return bool(self.uses(translation))
 
     def uses(self, translation: str) -> list[tuple[int, int]]:
         """Where the target term starts a word, as it is or in capitals, with the ending that the word may have."""

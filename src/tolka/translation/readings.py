@@ -11,7 +11,7 @@ from tolka.text.capitals import in_ordinary_case, might_have_capitals
 from tolka.text.languages import base_language
 from tolka.text.repeats import repeated_pairs
 from tolka.text.rewrite import Edit, Rewrite
-from tolka.text.spans import Range, Role, Span
+from tolka.text.spans import Range, Role, Span, overlap
 from tolka.translation.stand_ins import StandIns
 from tolka.translation.tasks import Setup
 
@@ -113,6 +113,8 @@ class Reader:
                 read = text[start:end] if span.text is None else span.text
             elif span.partner or start == end:
                 read = ""
+            elif text[start:end].isspace():
+                read = " "
             else:
                 start -= before == " "
                 read = " " * (is_spaced_letter(after) and not text[start:end].startswith("\x1b"))
@@ -133,4 +135,4 @@ class Reader:
 
 
 def _overlaps(edit: Edit, spans: Sequence[Span]) -> bool:
-    return any(span.start < edit[1] and edit[0] < span.end for span in spans)
+    return any(overlap(edit[:2], span[:2]) for span in spans)

@@ -8,9 +8,10 @@ from tolka.text.alphabet import is_spaced_letter
 from tolka.text.capitals import capital
 from tolka.text.placeholders import find_invented
 from tolka.text.rewrite import Rewrite
-from tolka.text.spans import Range, Role, Span
+from tolka.text.spans import Range, Role, Span, overlap
 from tolka.translation.drafts import Draft
 from tolka.translation.readings import Reading, Slot
+from tolka.translation.spellings import capitalised
 
 if TYPE_CHECKING:
     from tolka.translation.alignment import Link
@@ -43,7 +44,7 @@ def restore(draft: Draft, language: str, *, fragment: bool, format_string: bool)
     reading, text = draft.reading, draft.text
     places = _places(draft)
     known = [(*slot.read, *place) for slot, place in zip(reading.slots, places, strict=True) if place[0] < place[1]]
-    links = [*known, *(link for link in draft.links if not _touches(link, known))]
+    links = _with_known(draft.links, known)
     changes = [change for pair in zip(reading.slots, places, strict=True) for change in _word(draft, *pair)]
     changes += _marks(draft, links)
     free = [at >= len(reading.prefix) for at in range(len(text))]
@@ -90,7 +91,11 @@ def _places(draft: Draft) -> list[Range]:
 def _word(draft: Draft, slot: Slot, place: Range) -> Iterator[_Change]:
     """The span, touching letters only where the source's does."""
     source, text, span, (start, end) = draft.reading.source, draft.text, slot.span, place
-    written = source.text[span.start : span.end] if span.text is None else span.text
+    written = source.text[span.start : span.end]
+    if span.text is not None:  # A term's translation, or a number with the target's separators.
+        loud = written.isupper() and any(first <= slot.read[0] < last for first, last in draft.reading.capitals)
+        opens = not start and (span.start > 0 or not written.islower())
+        written = span.text.upper() if loud and span.text.isalpha() else capitalised(span.text) if opens else span.text
     yield _Change(start, end, written, _REPLACED if start < end else _MARK, span)
     if span.role <= Role.NUMBER and start < end:
         return
@@ -133,7 +138,7 @@ def _marks(draft: Draft, links: Sequence["Link"]) -> Iterator[_Change]:
         ranges.append((end, partner[1][0]) if partner else (end, end) if clings_to_next else (start, start))
         parents.append(enclosing[-1])
         enclosing += [len(nodes) - 1] if partner else []
-    placed = place_tree(ranges, parents, {}, reading.text, text, links)
+    placed = place_tree(ranges, parents, {}, reading.text, text, _with_known(links, list(_term_links(draft))))
     # Nothing may pass a tag whose partner is in another sentence.
     crossed = any(span.partner and span.partner not in left for span in nodes)
 
@@ -159,6 +164,10 @@ def _marks(draft: Draft, links: Sequence["Link"]) -> Iterator[_Change]:
 
 def _point(source: str, span: Span, text: str, at: int) -> Iterator[_Change]:
     """With the spaces that the source has around it."""
+    if source[span.start : span.end].isspace():  # A line break takes the place of a space.
+        start, end = at - (text[at - 1 : at] == " "), at + (text[at : at + 1] == " ")
+        yield _Change(start, end, source[span.start : span.end], _MARK, span)
+        return
     before, after = source[span.start - 1 : span.start].isspace(), source[span.end : span.end + 1].isspace()
     if before and at and text[at - 1] != " ":
         yield _Change(at, at, _JOINER, _MARK)
@@ -184,8 +193,21 @@ def _added_stop(draft: Draft, places: Sequence[Range], fragment: bool) -> list[R
     return [(last, last + 1)] if unstopped and (fragment or after_span) else []
 
 
+def _term_links(draft: Draft) -> Iterator["Link"]:
+    """Where there is no doubt. A model's attention hardly follows a term that was forced on it."""
+    reading = draft.reading
+    for term in reading.source.terms:
+        uses = term.uses(draft.text)
+        if reading.rewrite and len(uses) == 1 == sum(each.target == term.target for each in reading.source.terms):
+            yield (*reading.rewrite.forward(term.start, term.end), *uses[0])
+
+
+def _with_known(links: Sequence["Link"], known: Sequence["Link"]) -> list["Link"]:
+    return [*known, *(link for link in links if not _touches(link, known))]
+
+
 def _touches(link: "Link", known: Sequence["Link"]) -> bool:
-    return any((link[0] < each[1] and each[0] < link[1]) or (link[2] < each[3] and each[2] < link[3]) for each in known)
+    return any(overlap(link[:2], each[:2]) or overlap(link[2:], each[2:]) for each in known)
 
 
 def _without_double_spaces(changes: list[_Change]) -> list[_Change]:

@@ -15,7 +15,16 @@ from tolka.text.alphabet import Alphabet
 from tolka.text.icu import find_choices
 from tolka.text.placeholders import find_placeholders, has_unnumbered, might_have_placeholders
 from tolka.text.repeats import chant_cuts
-from tolka.text.sentences import ANYWHERE, BETWEEN_CLAUSES, BETWEEN_WORDS, cut, find_sentences, has_words
+from tolka.text.rewrite import Rewrite
+from tolka.text.sentences import (
+    ANYWHERE,
+    BETWEEN_CLAUSES,
+    BETWEEN_WORDS,
+    cut,
+    find_line_breaks,
+    find_sentences,
+    has_words,
+)
 from tolka.text.spans import HELD, Range, Role, Span, masked, merged
 from tolka.translation.drafts import Draft
 from tolka.translation.readings import Reader, Reading, Source
@@ -50,12 +59,17 @@ class Passage:
     prose: str  # The text, masked.
     spans: Sequence[Span] = ()
     kept: Sequence[Range] = ()
-    prefix: str = ""
     fragment: bool = False  # Whether it is a branch of a longer message.
     sentences: list[Sentence] = field(default_factory=list)
-    branches: Sequence[tuple[Range, "Passage"]] = ()  # Of its ICU choices.
+    branches: Sequence[tuple[Range, "Passage"]] = ()  # Of its ICU choices, and terms outside its sentences.
     terms: Sequence["Term"] = ()
     warnings: tuple[str, ...] = ()
+    outline: str = ""  # The prose, with no place to cut inside a term.
+
+    def add(self, spans: Iterable[Span]) -> None:
+        if spans := list(spans):
+            self.spans = merged(self.text, [*self.spans, *spans])
+            self.prose = masked(self.text, self.spans)
 
     def all_branches(self) -> Iterator["Passage"]:
         for _, branch in self.branches:
@@ -78,33 +92,33 @@ class Segmenter:
 
     def plan(self, text: str, kept: Sequence[Range], prefix: str, counts: bool | None = None) -> Passage:
         """`counts` is given for a branch of an ICU choice: whether `#` stands for its number."""
-        passage = Passage(text, text, (), kept, prefix, counts is not None)
-        if kept or might_have_placeholders(text) or not self._alphabet.reads(text):
+        passage = Passage(text, text, (), kept, counts is not None)
+        # Each kind of span is looked for in the prose that the earlier kinds leave.
+        if kept or might_have_placeholders(text):
             self._protect(passage, bool(counts))
+        if not (self._split or text.isprintable()):
+            passage.add(Span(*place, Role.MARK) for place in find_line_breaks(text))
         if self._glossary:
             self._add_terms(passage, self._glossary)
-        if passage.spans:
+        if not self._alphabet.reads(passage.prose.replace(HELD, "")):
+            passage.add(self._alphabet.find(passage.prose))
             passage.warnings = _untranslated(passage)
-        ranges = find_sentences(passage.prose, self._reader.languages[0], self._split)
+        passage.outline = _outline(passage) if passage.terms else passage.prose
+        ranges = find_sentences(passage.outline, self._reader.languages[0], self._split)
         passage.sentences = self._sentences(passage, ranges, prefix, self._limit)
+        if self._glossary:
+            passage.branches = [*passage.branches, *_lone_terms(passage)]
         return passage
 
     def halves(self, passage: Passage, sentence: Sentence) -> list[Sentence]:
         """Nothing if the sentence has no good place to cut, or is to stay whole."""
         worst = BETWEEN_WORDS if sentence.end - sentence.start > _LONG else BETWEEN_CLAUSES
-        ranges = cut(passage.prose, sentence.start, sentence.end, 2, worst, 0.7) if self._split else []
+        ranges = cut(passage.outline, sentence.start, sentence.end, 2, worst, 0.7) if self._split else []
         return self._sentences(passage, ranges, sentence.reading.source.prefix, self._limit) if ranges[1:] else []
 
     def _protect(self, passage: Passage, counts: bool) -> None:
-        """Each kind of span is looked for in the prose that the earlier kinds leave."""
         text = passage.text
-
-        def add(spans: Iterable[Span]) -> None:
-            if spans := list(spans):
-                passage.spans = merged(text, [*passage.spans, *spans])
-                passage.prose = masked(text, passage.spans)
-
-        add(Span(start, end, Role.NAME if start < end else Role.MARK) for start, end in passage.kept)
+        passage.add(Span(start, end, Role.NAME if start < end else Role.MARK) for start, end in passage.kept)
         if choices := find_choices(passage.prose):
             kept = sorted(passage.kept)
             branches = []
@@ -114,14 +128,12 @@ class Segmenter:
                     moved = [(first - start, last - start) for first, last in inside]
                     branches.append(((start, end), self.plan(text[start:end], moved, "", choice.counts or counts)))
             passage.branches = branches
-            add(Span(choice.start, choice.end, Role.VALUE) for choice in choices)
-        add(find_placeholders(passage.prose))
+            passage.add(Span(choice.start, choice.end, Role.VALUE) for choice in choices)
+        passage.add(find_placeholders(passage.prose))
         if counts:
-            add(Span(*sign.span(), Role.VALUE, numeric=True) for sign in re.finditer("#", passage.prose))
+            passage.add(Span(*sign.span(), Role.VALUE, numeric=True) for sign in re.finditer("#", passage.prose))
         if HELD in text:
-            add(Span(*held.span(), Role.NAME) for held in re.finditer(f"{HELD}+", text))
-        if not self._alphabet.reads(passage.prose.replace(HELD, "")):
-            add(self._alphabet.find(passage.prose))
+            passage.add(Span(*held.span(), Role.NAME) for held in re.finditer(f"{HELD}+", text))
         passage.spans = [
             span._replace(ordered=True) if has_unnumbered(text, span.start, span.end) else span
             for span in passage.spans
@@ -130,21 +142,23 @@ class Segmenter:
     def _add_terms(self, passage: Passage, glossary: "Glossary") -> None:
         """A term that the model cannot read or cannot write becomes a span, which is written as its translation."""
         terms, carried, covered = [], [], set[Span]()
-        for term in glossary.find(masked(passage.text, (span for span in passage.spans if span.role > Role.WORD))):
+        visible = masked(passage.text, (span for span in passage.spans if span.role is not Role.IDENTIFIER))
+        for term in glossary.find(visible):
             inside = _within(passage.spans, term.start, term.end)
-            held = sum(span.end - span.start for span in inside if span.is_word)
+            held = sum(span.end - span.start for span in inside if span.role is Role.IDENTIFIER)
             if held != passage.prose.count(HELD, term.start, term.end):
                 continue  # It is part of an identifier.
-            unreadable = any(span.is_word for span in inside) or not phrase_for(term.target, self._tokenizer)
-            if unreadable and all(span.role <= Role.WORD or span.role is Role.RESPELLED for span in inside):
+            readable = not held and has_words(term.source) and self._is_readable(term.source)
+            if (readable and phrase_for(term.target, self._tokenizer)) or not all(span.is_word for span in inside):
+                terms.append(term)
+            else:
                 carried.append(Span(term.start, term.end, Role.NAME, text=term.target))
                 covered.update(inside)
-            else:
-                terms.append(term)
-        passage.terms = terms
-        if carried:
-            passage.spans = sorted([*carried, *(span for span in passage.spans if span not in covered)], key=_START)
-            passage.prose = masked(passage.text, passage.spans)
+        passage.terms, passage.spans = terms, [span for span in passage.spans if span not in covered]
+        passage.add(carried)
+
+    def _is_readable(self, words: str) -> bool:
+        return self._alphabet.reads(words) or all(span.role is Role.RESPELLED for span in self._alphabet.find(words))
 
     def _sentences(self, passage: Passage, ranges: Iterable[Range], prefix: str, limit: int) -> list[Sentence]:
         """Without their spacing, and in pieces where they are too much for the model."""
@@ -171,7 +185,7 @@ class Segmenter:
     ) -> Sentence | list[Range]:
         first, last, spans = _with_tags(passage, start, end) if passage.spans else (start, end, [])
         if spans and (load := _load(spans)) > 1:
-            return cut(passage.prose, start, end, math.ceil(1.2 * load), ANYWHERE, 0.2)
+            return cut(passage.outline, start, end, math.ceil(1.2 * load), ANYWHERE, 0.2)
         if end - start > _MOST_LETTERS * limit:
             reading, tokens = None, self._reader.encode(passage.prose[start:end])
         else:
@@ -186,7 +200,21 @@ class Segmenter:
         if reading and len(tokens) <= limit:
             return Sentence(first, last, reading)
         load = max(len(tokens) / self._piece_length, 1)
-        return cut(passage.prose, start, end, math.ceil(1.2 * load), ANYWHERE, 0.2)
+        return cut(passage.outline, start, end, math.ceil(1.2 * load), ANYWHERE, 0.2)
+
+
+def _outline(passage: Passage) -> str:
+    inner = ((term.start, term.end - 1) for term in passage.terms)
+    return Rewrite(passage.prose, ((*each, re.sub(r"\W", HELD, passage.prose[slice(*each)])) for each in inner)).text
+
+
+def _lone_terms(passage: Passage) -> Iterator[tuple[Range, Passage]]:
+    """Those that became spans and have no words around them, so that no sentence carries them."""
+    edges = [0, *(edge for each in passage.sentences for edge in (each.start, each.end)), len(passage.text)]
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        for span in _within(passage.spans, start, end):
+            if span.is_word and span.text:
+                yield (span.start, span.end), Passage(span.text, span.text)
 
 
 def _load(spans: list[Span]) -> float:

@@ -8,13 +8,11 @@ from typing import Any
 
 from tolka.search.decoder import JOINS, OPENS
 from tolka.search.phrases import Phrase, Spellings
+from tolka.text.alphabet import UNSPACED
 from tolka.text.placeholders import find_invented
 from tolka.text.tokenizer import Tokenizer, pieces_of, starts_word
 
-# Scripts in which a word need not stand between spaces.
-UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Tibetan}\p{Line_Break=SA}ー]"
-
-_LETTER = rf"[\w--{UNSPACED}]"
+_LETTER = rf"[\w--[{UNSPACED}]]"
 _OPENING = r"[\p{Ps}\p{Pi}\p{Pd}\"'’/¿¡]$"
 _ENDING_LETTERS = 3
 _COMPOUND_LETTERS = 5  # A longer word that starts with fewer letters of a term is most often another word.
@@ -67,7 +65,7 @@ class _Speller:
         if not spaced or any(find_invented(text, "")):  # A model may not write what looks like a placeholder or a tag.
             return None
         first = self._spellings(capitalised(text), "") or self._spellings(text, "")
-        if attached and pattern(rf"(?!\p{{Hangul}}){UNSPACED}").match(text):
+        if attached and pattern(rf"(?!\p{{Hangul}})[{UNSPACED}]").match(text):
             spaced, attached = attached, ()
         closed = is_letter(text[-1]) and not _is_open(text)
         return Phrase(spaced, first=first, attached=attached, closed=closed, flags=self._flags)

@@ -16,12 +16,12 @@ import msgspec
 from tolka.search.beam import Hypothesis, SearchRules, Task
 from tolka.store.stored import StoredModel
 from tolka.text.rewrite import Rewrite
-from tolka.text.spans import Role, Span
+from tolka.text.spans import Role, Span, overlap
 from tolka.translation.drafts import Draft, judge
 from tolka.translation.readings import Reader, Reading
 from tolka.translation.spellings import phrase_for
 from tolka.translation.tasks import Setup
-from tolka.translation.terms import overlap, replacements, written_at
+from tolka.translation.terms import replacements, written_at
 
 _BEAM = 2  # Half the cost of a beam of 4, and as good for these searches.
 # Log-probability that each missing term may cost, against the free translation.

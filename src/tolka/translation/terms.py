@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tolka.text.rewrite import Edit
-from tolka.text.spans import Range
+from tolka.text.spans import Range, overlap
 from tolka.translation.glossary import Term
 from tolka.translation.spellings import capitalised, is_letter
 
@@ -89,7 +89,3 @@ def written_at(text: str, start: int, end: int, term: str) -> str:
     )
     after = is_letter(term[-1]) and is_letter(text[end : end + 1])
     return " " * before + term + " " * after
-
-
-def overlap(one: Range, other: Range) -> bool:
-    return one[0] < other[1] and other[0] < one[1]
