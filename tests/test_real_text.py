@@ -193,7 +193,17 @@ def test_capitals_mean_what_ordinary_case_does(t5):
     assert texts(t5.translate(loud, target="de")) == expected
 
 
-@pytest.mark.parametrize("text", ["我买了一个CAR和HOUSE。", "We met the WHO, IT, US/ACT people."])
+def test_two_words_in_capitals_are_translated_as_words(t5):
+    ordinary, loud = texts(t5.translate(["I am very happy today.", "I am VERY HAPPY today."], target="de"))
+    assert loud.lower() == ordinary.lower() and "SEHR" in loud and loud.startswith("Ich")
+
+
+def test_text_that_is_copied_is_aligned_with_itself(t5):
+    (result,) = t5.translate(text := "Write to us. a@b.org", target="de", align=True)
+    assert ("org", "org") in [(text[a:b], result.text[c:d]) for a, b, c, d in result.alignment]
+
+
+@pytest.mark.parametrize("text", ["我买了一个CAR和HOUSE。", "We met the WHO, IT, US/ACT people.", "The US GDP fell."])
 def test_abbreviations_are_not_text_in_capitals(tokenizer, text):
     assert not list(in_ordinary_case(text, tokenizer, "en"))
 
@@ -350,6 +360,11 @@ def test_a_loop_to_the_length_limit_is_cut_and_flagged(answering):
         ("3 men", "Zwei Männer", "de", False),
         ("1.5 million, 2", "150万，两个", "zh", True),
         ("2014", "٢٠١٤", "ar", True),
+        ("$19.99", "19,99", "de", False),
+        ("£5 and 30 €", "5 Pfund und 30 EUR", "de", True),
+        ("£5 and 30 €", "5 Pfund und 30", "de", False),
+        ("$5", "5美元", "zh", True),
+        ("$5", "5 долларов", "ru", True),
     ],
 )
 def test_numbers_are_compared_by_value(source, translation, language, same):
@@ -357,6 +372,7 @@ def test_numbers_are_compared_by_value(source, translation, language, same):
 
 
 def test_only_amounts_change_their_separators():
+    assert localised("$1,200.5", ("en", "de")) == "$1.200,5"
     assert [localised(each, ("en", "de")) for each in ("1,200.5", "3.4.2014", "8:30")] == [
         "1.200,5",
         "3.4.2014",

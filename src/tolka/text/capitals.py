@@ -9,7 +9,7 @@ from tolka.text.spans import Range
 from tolka.text.tokenizer import Tokenizer
 
 _WORD = re.compile(r"[^\W\d_](?:[^\W\d_]|[\u0300-\u036f]|['’](?=[^\W\d_]))*+")
-_FEWEST_WORDS = 3  # Fewer capitalised words among ordinary ones are most often abbreviations.
+_FEWEST_WORDS = 2  # One capitalised word among ordinary ones is most often an abbreviation.
 _FEWEST_LETTERS = 4
 _DOTTED_I = ("tr", "az")
 
@@ -36,7 +36,8 @@ def in_ordinary_case(prose: str, tokenizer: Tokenizer, language: str) -> Iterato
             continue  # A list of abbreviations.
         spellings = [(word, _commonest(word[0], word is words[0], tokenizer, language)) for word in run]
         edits = [(*word.span(), spelling) for word, spelling in spellings if spelling != word[0]]
-        if edits and (whole or 2 * sum(spelling.islower() for _, spelling in spellings) >= len(run)):
+        ordinary = [word for word, spelling in spellings if spelling.islower() and (long_words > 2 or word[0][2:])]
+        if edits and (whole or len(ordinary) >= max(2, len(run) / 2)):  # Not a pair such as `US GDP`.
             yield (0, len(prose)) if whole else (run[0].start(), run[-1].end()), edits
 
 

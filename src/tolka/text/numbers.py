@@ -11,17 +11,20 @@ has_digits = re.compile(r"\d").search
 
 _NUMBER = re.compile(r"\d++(?:(?:[.,:'’]|[ \xa0\u202f\u2009](?=\d{3}(?!\d)))\d++)*+")
 _GROUPED = re.compile(r"(?<!\d)(?!0)\d{1,3}(?:(?:,\d\d)*,\d{3}|(?:[.'’\s]\d{3}(?!\d)))+(?!\d)")
+_CURRENCIES = {"$": ["USD"], "€": ["EUR"], "£": ["GBP"], "¥": ["JPY", "CNY"], "₹": ["INR"], "₽": ["RUB"], "₩": ["KRW"]}
 _COUNTS_IN_MYRIADS = {"zh", "yue", "ja", "ko"}
 _LONGEST = 30  # Characters of a number that is taken apart. A longer one is compared by its digits.
 _ALWAYS_WORDS = 20  # In a language whose number words are not known, these may have been written as words.
 
 
 def changed_numbers(source: str, translation: str, languages: tuple[str, str]) -> Iterator[Range]:
-    """The source's numbers that the translation lacks."""
+    """The source's numbers that the translation lacks, or has without their currency."""
     written = {part for number in _NUMBER.findall(translation) for part in (*_parts(number), *_parts(number, False))}
     for number in _NUMBER.finditer(source):
         digits = _digits(number[0])
-        if not any(
+        if amount := _without_currency(source, *number.span(), translation, languages[1]):
+            yield amount
+        elif not any(
             all(_is_written(part, written, translation, languages) for part in _parts(number[0], grouped))
             for grouped in (True, False)
         ) and not (_COUNTS_IN_MYRIADS & {*languages} and _is_rescaled(digits, translation)):
@@ -37,8 +40,30 @@ def localised(number: str, languages: tuple[str, str]) -> str:
         (point, group), ours = ((get_decimal_symbol(each), get_group_symbol(each)) for each in map(Locale, languages))
     except (UnknownLocaleError, ValueError):
         return number
-    amount = re.fullmatch(rf"(\d+|\d{{1,3}}({re.escape(group)}\d{{3}})+)({re.escape(point)}\d+)?", number)
+    whole = rf"\d+|\d{{1,3}}({re.escape(group)}\d{{3}})+"
+    amount = re.fullmatch(rf"({whole})({re.escape(point)}\d+)?", number.strip("".join(_CURRENCIES) + " "))
     return number.translate(str.maketrans(dict(zip((point, group), ours, strict=True)))) if amount else number
+
+
+def _without_currency(source: str, start: int, end: int, translation: str, language: str) -> Range | None:
+    """The number with its sign, if the translation has neither that sign nor a name for it."""
+    for at in start - 1, end, end + (source[end : end + 1] == " "):
+        if (sign := source[at : at + 1]) in _CURRENCIES:
+            kept = sign in translation or any(name in translation.casefold() for name in _names(sign, language))
+            return None if kept else (min(at, start), max(at + 1, end))
+    return None
+
+
+@functools.lru_cache(256)
+def _names(sign: str, language: str) -> frozenset[str]:
+    """The currency's code, and what any inflection of its name holds."""
+    from babel import localedata
+    from babel.numbers import get_currency_name
+
+    locale, codes = language if localedata.exists(language) else "en", _CURRENCIES[sign]
+    names = [get_currency_name(code, locale=locale).casefold() for code in codes]
+    words = [word for name in names for word in re.findall(r"\w{3,}", name) or [name]]
+    return frozenset([*(code.lower() for code in codes), *(word[:5] for word in words)])
 
 
 def _digits(number: str) -> str:

@@ -1,12 +1,17 @@
 """Which words of a translation stand for which words of its source, read from the decoder's attention."""
 
+import functools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tolka.backends.engine import Engine
 from tolka.model.parts import Floats
 from tolka.search.beam import Hypothesis, Task
+
+if TYPE_CHECKING:
+    import regex
 
 Span = tuple[int, int]
 Link = tuple[int, int, int, int]  # The source word's start and end, then the target word's.
@@ -81,9 +86,14 @@ def word_links(
 
 
 def find_words(text: str, start: int = 0, end: int | None = None) -> list[Span]:
+    return [word.span() for word in _word_pattern().finditer(text, pos=start, endpos=end)]
+
+
+@functools.cache
+def _word_pattern() -> "regex.Pattern[str]":
     import regex
 
-    return [word.span() for word in regex.finditer(_WORD, text, pos=start, endpos=end)]
+    return regex.compile(_WORD)
 
 
 def _words(spans: Sequence[Span], text: str) -> tuple[list[Span], Floats]:

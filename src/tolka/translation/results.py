@@ -70,6 +70,14 @@ class Writer:
     def _is_plain(self, draft: Draft) -> bool:
         return self._raw or not (draft.reading.rewrite or might_be_syntax(draft.text))
 
+    def _copied_words(self, gap: str, source: int, target: int) -> list["Link"]:
+        """What lies between sentences is its own translation."""
+        if not (self._align and gap.strip()):
+            return []
+        from tolka.translation.alignment import find_words
+
+        return _moved([(*word, *word) for word in find_words(gap)], source, target)
+
     def _write(self, passage: Passage, rank: int) -> _Written:
         text, format_string = passage.text, is_format_string(passage.text)
         parts, copies, links, drafts = list[str](), list["Link"](), list["Link"](), list[Draft]()
@@ -79,6 +87,7 @@ class Writer:
             if drafts and passage.prose[done : sentence.start] == gap in ("", " "):
                 gap = self._joiner
             copies.append((done, sentence.start, length, length + len(gap)))
+            links += self._copied_words(gap, done, length)
             length += len(gap)
             drafts.append(draft := sentence.drafts[min(rank, len(sentence.drafts) - 1)])
             written, own_copies, own_links = draft.text, list["Link"](), list(draft.links)
@@ -91,6 +100,7 @@ class Writer:
             parts += gap, written
             done, length = sentence.end, length + len(written)
         copies.append((done, len(text), length, length + len(text) - done))
+        links += self._copied_words(text[done:], done, length)
         copies.sort()
         whole = _Written(
             "".join([*parts, text[done:]]), [_copy_of(each, copies) for each in passage.kept], links, drafts
