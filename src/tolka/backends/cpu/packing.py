@@ -101,7 +101,8 @@ class Packer:
             return self.vector(layer.gain, width), self.vector(layer.bias, width)
 
         def gain() -> Floats:
-            return self._weights[layer.gain.name] / np.sqrt(self._weights[statistics.variance.name] + layer.epsilon)
+            deviation: Floats = np.sqrt(self._weights[statistics.variance.name] + layer.epsilon)
+            return self._weights[layer.gain.name] / deviation
 
         def bias() -> Floats:
             shift = -gain() * self._weights[statistics.mean.name]

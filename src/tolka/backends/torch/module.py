@@ -77,7 +77,7 @@ def _initial(parameter: Parameter) -> Tensor:
             value.uniform_(-bound, bound).view(len(scales), -1).mul_(scales[:, None])
             return value
         case "table":  # Unit variance once multiplied by sqrt(width).
-            return value.normal_(std=parameter.shape[1] ** -0.5)
+            return value.normal_(std=parameter.initial_scales[0] * parameter.shape[1] ** -0.5)
         case "gain" | "variance":
             return value.fill_(1)
         case "bias" | "mean":
