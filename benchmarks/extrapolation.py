@@ -52,7 +52,7 @@ def accuracy(module: TransformerModule, length: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=2500)
     parser.add_argument("--only", nargs="+", choices=SCHEMES, default=SCHEMES)
     arguments = parser.parse_args()
     print(f"| % right: tokens / whole copies | {' | '.join(map(str, TESTED))} |\n{'|---' * (len(TESTED) + 1)}|")
