@@ -12,7 +12,7 @@ from tolka.config.decoding import DecodingConfig
 from tolka.search.beam import BeamSearch, Phrase, SearchRules, Task
 from tolka.search.decoder import FREE, JOINS, NEW_WORD, OPENS, Request, Rows
 from tolka.search.dense import DenseDecoder, best_candidates, log_softmax
-from tolka.translation.scheduler import search_all
+from tolka.translation.scheduler import Scheduler
 
 UNKNOWN, END, A, B, C = range(5)
 
@@ -238,22 +238,21 @@ def test_the_output_kernel_gives_watched_tokens_and_new_words_as_the_whole_distr
     request = Request(
         1, np.arange(300) % 2, constraints, rows.slots, watched, random.integers(4, size=300, dtype=np.uint8)
     )
-    with engine(precision, 1).decoders(count) as (decoder,):
-        decoder.start(range(count), random.integers(300, size=(count, 4)).tolist())
-        expected = best_candidates(log_softmax(decoder.logits(rows, rows.slots)), request)
-        found = decoder.step(rows, rows.slots, request)
+    decoder = engine(precision, 1).decoder()
+    decoder.start(range(count), random.integers(300, size=(count, 4)).tolist())
+    expected = best_candidates(log_softmax(decoder.logits(rows, rows.slots)), request)
+    found = decoder.step(rows, rows.slots, request)
     np.testing.assert_array_equal(found.tokens, expected.tokens)
     np.testing.assert_allclose(found.watched[watched != FREE], expected.watched[watched != FREE], atol=5e-3)
 
 
 def test_the_fast_engine_gives_one_result_whatever_the_threads_and_the_batch():
     tasks, rules = random_tasks(12, 300), SearchRules(DecodingConfig(), END, np.zeros(300, np.int64))
-    alone, pair = engine("int8", 1), engine("int8", 2)
-    results = search_all([alone], rules, tasks)
-    with alone.decoders(1) as (decoder,):
-        search = BeamSearch(decoder, rules, 12, 64)
-        search.add(range(12), tasks)
-        search.step()
-        search.drop({0, 1})
-        assert finish(search) == results[2:]
-    assert search_all([pair], rules, tasks) == results == [search_all([pair], rules, [task])[0] for task in tasks]
+    alone, pair = engine("int8", 1), Scheduler([engine("int8", 2)], 64)
+    results = Scheduler([alone], 64).search(rules, tasks)
+    search = BeamSearch(alone.decoder(), rules, 12, 64)
+    search.add(range(12), tasks)
+    search.step()
+    search.drop({0, 1})
+    assert finish(search) == results[2:]
+    assert pair.search(rules, tasks) == results == [pair.search(rules, [task])[0] for task in tasks]

@@ -101,7 +101,8 @@ def test_kernel_results_are_the_same_bits_in_any_team_and_batch(threads):
     sources, banned = random_sentences(np.random.default_rng(0), [30, 4, 60]), np.zeros(1501, np.int64)
     alone = make_decoder(model, weights, "int8")
     expected = alone.step(*first_step(alone, sources[2:]), request(5, banned))
-    with CpuEngine(model, weights, "int8", threads).decoders(rows=31) as (team,):
+    engine = CpuEngine(model, weights, "int8", threads)
+    with engine.team(team := engine.decoder(), threads):
         actual = team.step(*first_step(team, sources), request(5, banned))
     np.testing.assert_array_equal(actual.tokens[2:], expected.tokens)
     np.testing.assert_array_equal(actual.log_probabilities[2:], expected.log_probabilities)

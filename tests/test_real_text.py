@@ -20,7 +20,6 @@ from tolka.text.placeholders import find_placeholders
 from tolka.text.rewrite import Rewrite
 from tolka.text.sentences import find_sentences
 from tolka.text.spans import merged
-from tolka.translation import translator as translator_module
 
 PROTECTED = [
     *("%s", "%(name)s", "%2$d", "%-5.2f", "%@", "%1", "%%", "%NAME%", "%{count}", "{}", "{0:>8}", "{user.name!r}"),
@@ -68,11 +67,11 @@ def answering(t5, tokenizer, monkeypatch):
     german(t5, "Hi {name}.")  # Finds the stand-ins.
 
     def translate(text, answer, complete=True, **options):
-        def search(engines, rules, tasks):
+        def search(rules, tasks, cancel):
             read = (tokenizer.decode(task.source).split(": ", 1)[1] for task in tasks)
             return [[Hypothesis(tokenizer.encode(answer(each)), -1.0, complete)] for each in read]
 
-        monkeypatch.setattr(translator_module, "search_all", search)
+        monkeypatch.setattr(t5._scheduler, "search", search)
         return german(t5, text, **options)
 
     return translate

@@ -11,11 +11,17 @@ Sentences = Sequence[Sequence[int]]
 
 
 class Engine(Protocol):
-    def decoders(self, rows: int, teams: bool = True) -> AbstractContextManager[list[ModelDecoder]]:
-        """Lend an empty decoder to each worker thread of a job of about `rows` hypotheses.
+    def decoder(self) -> ModelDecoder:
+        """An empty one, for one thread at a time."""
 
-        With `teams`, threads that the job leaves idle help those decoders, and are busy until the loan ends.
-        """
+    def workers(self, rows: int) -> int:
+        """Into how many batches, each with a thread of its own, this many hypotheses are best divided."""
+
+    def team_size(self, rows: int, workers: int) -> int:
+        """How many threads should then run each batch together."""
+
+    def team(self, decoder: ModelDecoder, size: int) -> AbstractContextManager[None]:
+        """Further threads help the decoder, and are busy until the block ends."""
 
     def cross_attention(self, sources: Sentences, decoder_inputs: Sentences) -> Iterator[Floats]:
         """Each pair's weights: [layers, heads, target, source]. Any thread may ask, also during a search."""

@@ -55,6 +55,10 @@ def add_model(parser: argparse.ArgumentParser, required: bool = True) -> None:
     )
     add_languages(parser)
     parser.add_argument("--raw", action="store_true", help="the bare model and search, with no handling of text")
+    add_engine(parser)
+
+
+def add_engine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--precision", metavar="P", help="int8 (default) or float32")
     parser.add_argument("--device", default="auto", metavar="D", help="auto (default) or cpu")
     parser.add_argument("--backend", default="auto", metavar="B", help="auto (default), cpu or torch, the reference")

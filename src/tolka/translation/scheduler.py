@@ -1,75 +1,192 @@
-"""Keeping every worker's batch full until a list of tasks is translated."""
+"""Continuous batching: the searches of all calls share the running batches, which are kept full.
 
+A worker is any thread that runs batches. A caller is one until its own job ends, so a lone sentence never changes
+threads. Further workers start when there are batches for them, and end when there are none.
+"""
+
+import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from tolka.backends.engine import Engine
-from tolka.search.beam import BeamSearch, Hypothesis, SearchRules, Task
-from tolka.search.decoder import Decoder
-from tolka.search.dense import DenseDecoder
+from tolka.errors import TolkaError
+from tolka.search.beam import Hypothesis, SearchRules, Task
+from tolka.search.decoder import ModelDecoder
+from tolka.translation.batch import Batch, Job, Lane
 
-_BATCH_ROWS = 128  # Hypotheses in a worker's batch: enough that arithmetic, not reading weights, sets the pace.
-_BATCH_TOKENS = 4096  # Source tokens in a worker's batch, which bounds its caches.
-_ENCODER_TOKENS = 384  # Source tokens encoded together: few enough to stay in the processor's cache.
-_REFILL_BELOW = 0.8  # Waiting for this much room lets several sources share a pass of the encoder.
+_TURN_SECONDS = 0.01  # For each batch, when there are more of them than workers.
+_SPARE_DECODERS = 2  # Kept beyond one for each worker. Each holds on to the caches of its largest batch.
 
 
-def search_all(engines: Sequence[Engine], rules: SearchRules, tasks: Sequence[Task]) -> list[list[Hypothesis]]:
-    """The n best of each task, in order. Several engines form an ensemble."""
-    if not tasks:
-        return []
-    job, beam, alone = _Job(rules, tasks), rules.decoding.width, len(engines) == 1
-    with ExitStack() as stack:
-        lent = [stack.enter_context(engine.decoders(len(tasks) * beam, teams=alone)) for engine in engines]
-        decoders: Sequence[Decoder] = lent[0]
-        if rules.decoding.samples or not alone:
-            decoders = [DenseDecoder(members, rules.decoding) for members in zip(*lent, strict=True)]
-        slots = min(max(1, _BATCH_ROWS // beam), -(-len(tasks) // len(decoders)))
-        if len(decoders) == 1:
-            job.work(decoders[0], slots)
+class _SharedFailure(Exception):
+    """A batch failed, and another job in it may be the cause."""
+
+
+def check_cancel(cancel: threading.Event | None) -> None:
+    if cancel and cancel.is_set():
+        raise _cancelled()
+
+
+def _cancelled() -> TolkaError:
+    return TolkaError("the call was cancelled")
+
+
+class Scheduler:
+    def __init__(self, engines: Sequence[Engine], max_length: int) -> None:
+        """Several engines form an ensemble. No task may have a `max_length` above this one."""
+        self._engines, self._max_length = engines, max_length
+        self._most_workers = engines[0].workers(sys.maxsize)
+        self._lock = threading.Lock()  # For the fields below, and for lanes and jobs. Never held during a step.
+        self._lanes: list[Lane] = []
+        self._paused: deque[Batch] = deque()
+        self._workers: set[threading.Thread] = set()
+        self._idle: deque[list[ModelDecoder]] = deque(maxlen=self._most_workers + _SPARE_DECODERS)
+
+    def search(
+        self, rules: SearchRules, tasks: Sequence[Task], cancel: threading.Event | None = None
+    ) -> list[list[Hypothesis]]:
+        """The n best of each task, in order. Any thread may call."""
+        check_cancel(cancel)
+        if not tasks:
+            return []
+        for private in False, True:
+            job = Job(tasks, rules.decoding.n_best, cancel)
+            self._run(job, Lane(rules, private))
+            if not isinstance(job.error, _SharedFailure):
+                break
+        if job.error:
+            raise job.error
+        return [job.results[at] for at in range(len(tasks))]
+
+    def _run(self, job: Job, lane: Lane) -> None:
+        caller = threading.current_thread()
+        try:
+            with self._lock:
+                lane = next((each for each in self._lanes if each.admits(lane)), lane)
+                if not lane.jobs:
+                    self._lanes.append(lane)
+                lane.jobs += (job,)
+                self._arrange(caller)
+            if caller in self._workers:
+                self._work(job)
+            job.ended.wait()
+        except BaseException as error:  # Such as Ctrl-C.
+            with self._lock:
+                self._end(lane, job, error)
+                self._workers.discard(caller)
+                self._arrange()
+            raise
+
+    def _arrange(self, volunteer: threading.Thread | None = None) -> None:
+        """Give each lane its batches, and the batches their workers."""
+        for lane in self._lanes:
+            if lane.waiting():
+                unfinished = lane.unfinished()
+                for _ in range(len(lane.batches), min(unfinished, self._engines[0].workers(unfinished * lane.width))):
+                    lane.batches.append(Batch(lane))
+                    self._paused.append(lane.batches[-1])
+        for _ in range(min(len(self._paused), self._most_workers - len(self._workers))):
+            worker = volunteer or threading.Thread(target=self._work, name="tolka-worker")
+            if not volunteer:
+                worker.start()
+            self._workers.add(worker)
+            volunteer = None
+
+    def _end(self, lane: Lane, job: Job, error: BaseException | None = None) -> None:
+        if job in lane.jobs:
+            job.error = error
+            lane.jobs = tuple(each for each in lane.jobs if each is not job)
+            self._lanes = [each for each in self._lanes if each.jobs]
+        job.ended.set()
+
+    def _work(self, own: Job | None = None) -> None:
+        batch = None
+        while True:
+            try:
+                with self._lock:
+                    if batch:
+                        self._put_down(batch)
+                    batch = None
+                    if not self._paused or (own and own.ended.is_set()):
+                        self._workers.discard(threading.current_thread())
+                        return self._arrange()
+                    batch = self._paused.popleft()
+                self._take_turn(batch, own)
+            except BaseException as error:
+                if batch:
+                    self._fail(batch, error)
+                if not (batch and isinstance(error, Exception)):
+                    raise
+                batch = None
+
+    def _put_down(self, batch: Batch) -> None:
+        if batch.running or batch.lane.waiting():
+            self._paused.append(batch)
         else:
-            with ThreadPoolExecutor(len(decoders), thread_name_prefix="tolka-worker") as workers:
-                try:
-                    for future in [workers.submit(job.work, decoder, slots) for decoder in decoders]:
-                        future.result()
-                finally:
-                    job.cancelled = True
-    return [job.results[key] for key in range(len(tasks))]
+            batch.lane.batches.remove(batch)
+            self._idle.append(batch.decoders)
 
-
-class _Job:
-    def __init__(self, rules: SearchRules, tasks: Sequence[Task]) -> None:
-        self._rules, self._tasks = rules, tasks
-        self._lengths, self._max_length = [len(task.source) for task in tasks], max(task.max_length for task in tasks)
-        # The longest go first, so that no worker is left alone with one at the end.
-        self._waiting = deque(sorted(range(len(tasks)), key=self._lengths.__getitem__, reverse=True))
-        self._lock = threading.Lock()
-        self.results: dict[int, list[Hypothesis]] = {}
-        self.cancelled = False
-
-    def work(self, decoder: Decoder, slots: int) -> None:
-        search = BeamSearch(decoder, self._rules, slots, self._max_length)
-        tokens = 0
-        while not self.cancelled:
-            if self._waiting and search.active <= _REFILL_BELOW * slots and tokens <= _REFILL_BELOW * _BATCH_TOKENS:
-                while tokens < _BATCH_TOKENS and (keys := self._take(slots - search.active)):
-                    search.add(keys, [self._tasks[key] for key in keys])
-                    tokens += sum(self._lengths[key] for key in keys)
-            if not search.active:
-                return
-            for key, hypotheses in search.step():
-                self.results[key] = hypotheses
-                tokens -= self._lengths[key]
-
-    def _take(self, room: int) -> list[int]:
-        """Sources for one pass of the encoder."""
-        keys: list[int] = []
-        tokens = 0
+    def _fail(self, batch: Batch, error: BaseException) -> None:
+        """The batch is given up. If it held several jobs, each is searched again in batches of its own."""
         with self._lock:
-            while self._waiting and len(keys) < room and tokens < _ENCODER_TOKENS:
-                keys.append(self._waiting.popleft())
-                tokens += self._lengths[keys[-1]]
-        return keys
+            lane = batch.lane
+            lane.batches = [each for each in lane.batches if each is not batch]
+            jobs = {job for job, _ in batch.running.values()} or set(lane.jobs)
+            to_blame = len(jobs) == 1 and isinstance(error, Exception)
+            for job in jobs:
+                self._end(lane, job, error if to_blame else _SharedFailure())
+            self._arrange()
+
+    def _take_turn(self, batch: Batch, own: Job | None) -> None:
+        if not batch.decoders:
+            with self._lock:
+                decoders = self._idle.pop() if self._idle else []
+            batch.open(decoders or [engine.decoder() for engine in self._engines], self._max_length)
+        lane, team, deadline = batch.lane, self._team_size(batch.lane), time.monotonic() + _TURN_SECONDS
+        with ExitStack() as stack:
+            for engine, decoder in zip(self._engines, batch.decoders, strict=True):
+                stack.enter_context(engine.team(decoder, team))
+            workers = len(self._workers)
+            while True:
+                self._refill(batch)
+                if not batch.running:
+                    return
+                finished = batch.step()
+                if finished:
+                    self._deliver(batch, finished)
+                if (own and own.ended.is_set()) or (self._paused and time.monotonic() > deadline):
+                    return
+                if (finished or workers != len(self._workers)) and team != self._team_size(lane):
+                    return
+
+    def _team_size(self, lane: Lane) -> int:
+        """Helpers wait by spinning, so an ensemble, whose members take turns, has none."""
+        rows = lane.unfinished() * lane.width
+        return self._engines[0].team_size(rows, len(self._workers)) if len(self._engines) == 1 else 1
+
+    def _refill(self, batch: Batch) -> None:
+        lane, waiting = batch.lane, False
+        for job in lane.jobs:
+            if job.cancel and job.cancel.is_set():
+                with self._lock:
+                    self._end(lane, job, _cancelled())
+            elif job.waiting:
+                waiting = True
+        batch.drop_abandoned()
+        hungry = waiting and batch.is_hungry()
+        while waiting:
+            with self._lock:
+                keys = batch.take(hungry)
+            if not keys:
+                return
+            batch.start(keys)
+
+    def _deliver(self, batch: Batch, finished: list[tuple[int, list[Hypothesis]]]) -> None:
+        with self._lock:
+            for key, hypotheses in finished:
+                job = batch.deliver(key, hypotheses)
+                if len(job.results) == len(job.tasks):
+                    self._end(batch.lane, job)

@@ -21,7 +21,7 @@ from tolka.translation.readings import Reader
 from tolka.translation.restoring import needs_alignment
 from tolka.translation.results import Translation, Writer
 from tolka.translation.rounds import Rounds
-from tolka.translation.scheduler import search_all
+from tolka.translation.scheduler import Scheduler, check_cancel
 from tolka.translation.segments import Segmenter
 from tolka.translation.stand_ins import StandIns
 from tolka.translation.tasks import Setup
@@ -32,9 +32,11 @@ if TYPE_CHECKING:
 
 Model = PathLike | StoredModel
 
+_ALIGNED_AT_ONCE = 256  # Sentences, between which a cancellation is noticed.
+
 
 class Translator:
-    """A loaded model. Threads may share it: their calls take turns, and each uses all of its compute threads.
+    """A loaded model. Threads may share it: their calls join the same batches, and never affect one another's results.
 
     Args:
         model: a tolka model folder, a Hugging Face folder or a hub name; or a list of them, as an ensemble.
@@ -65,10 +67,11 @@ class Translator:
         self._model = members[0]
         backend, self.precision = choose_backend([member.manifest.model for member in members], backend, precision)
         self._engines = [make_engine(member, backend, self.precision, self.threads) for member in members]
-        self._lock = threading.Lock()
+        self._scheduler = Scheduler(self._engines, self._model.manifest.model.max_length)
         self._setups = functools.lru_cache(16, typed=True)(functools.partial(_make_setup, self._model))
         self._alphabet = Alphabet(self._model.source_tokenizer, self._model.target_tokenizer)
         self._stand_ins: dict[Direction, StandIns] = {}
+        self._finding_stand_ins = threading.Lock()
 
     def languages(self, source: str | None = None, target: str | None = None) -> tuple[str, str]:
         """The model's own codes for these. If none or several fit, the error lists what the model has."""
@@ -86,6 +89,7 @@ class Translator:
         prefix: str | Iterable[str] = "",
         glossary: "Mapping[str, str] | PathLike | Glossary | None" = None,
         align: bool = False,
+        cancel: threading.Event | None = None,
         **decoding: int | float | str | None,
     ) -> list[Translation]:
         """One translation for each text, in order. A single string counts as a list of one.
@@ -98,6 +102,7 @@ class Translator:
             prefix: what every translation must start with, or one such string for each text.
             glossary: source terms and the translations that they must get, or a TSV or CSV file of them.
             align: fill in each result's `alignment`.
+            cancel: once another thread sets this, the call's work is dropped and it raises `TolkaError`.
             decoding: changes to the model's `DecodingConfig`, such as `beam=1`, `n_best=3` or `temperature=0.7`.
         """
         setup, (checked, kept) = self._setup(source, target, raw, **decoding), _annotated(texts)
@@ -109,7 +114,8 @@ class Translator:
         segmenter = Segmenter(reader, self._alphabet, self._model, split, _glossary(glossary, setup))
         passages = list(map(segmenter.raw if raw else segmenter.plan, checked, kept, prefixes))
         parts = [*passages, *(part for passage in passages if passage.branches for part in passage.all_branches())]
-        rounds = Rounds(self._model, setup, reader, self._search, self._align)
+        search, link = functools.partial(self._search, cancel=cancel), functools.partial(self._align, cancel=cancel)
+        rounds = Rounds(self._model, setup, reader, search, link)
         rounds.translate(parts, segmenter)
         sentences = (sentence for part in parts for sentence in part.sentences)
         placing = [each for each in sentences if align or (each.reading.rewrite and needs_alignment(each.reading))]
@@ -167,20 +173,26 @@ class Translator:
                 found = self._search(setup.rules, tasks)
                 return [model.target_tokenizer.decode(found[task][0].tokens) for task in tasks]
 
-            self._stand_ins[direction] = StandIns(model.source_tokenizer, model.target_tokenizer, translate)
+            with self._finding_stand_ins:
+                if direction not in self._stand_ins:
+                    self._stand_ins[direction] = StandIns(model.source_tokenizer, model.target_tokenizer, translate)
         return self._stand_ins[direction]
 
-    def _search(self, rules: SearchRules, tasks: Iterable[Task]) -> dict[Task, list[Hypothesis]]:
+    def _search(
+        self, rules: SearchRules, tasks: Iterable[Task], cancel: threading.Event | None = None
+    ) -> dict[Task, list[Hypothesis]]:
         if not (distinct := list(dict.fromkeys(tasks))):
             return {}
-        with self._lock:
-            return dict(zip(distinct, search_all(self._engines, rules, distinct), strict=True))
+        return dict(zip(distinct, self._scheduler.search(rules, distinct, cancel), strict=True))
 
-    def _align(self, pairs: Sequence[tuple[Task, Hypothesis]]) -> list["Floats"]:
+    def _align(self, pairs: Sequence[tuple[Task, Hypothesis]], cancel: threading.Event | None) -> list["Floats"]:
         from tolka.translation.alignment import align_tokens
 
-        with self._lock:
-            return align_tokens(self._engines[0], pairs)
+        strengths = []
+        for first in range(0, len(pairs), _ALIGNED_AT_ONCE):
+            check_cancel(cancel)
+            strengths += align_tokens(self._engines[0], pairs[first : first + _ALIGNED_AT_ONCE])
+        return strengths
 
 
 def _make_setup(model: StoredModel, source: str | None, target: str | None, raw: bool, /, **decoding: object) -> Setup:

@@ -26,35 +26,32 @@ _WORTH_A_TEAM = 12_000_000  # Multiplications a step. Reading the weights makes 
 
 
 class CpuEngine:
-    """Serves one job at a time."""
-
     def __init__(
         self, model: Transformer, weights: Weights, precision: str, threads: int, identity: str | None = None
     ) -> None:
         self._program, self._threads = Program(model, weights, PRECISIONS[precision], identity), threads
         self._model = model
-        self._idle: list[CpuDecoder] = []
         self._helpers = ThreadPoolExecutor(threads, thread_name_prefix="tolka-helper")
 
+    def workers(self, rows: int) -> int:
+        return max(1, min(self._threads, rows // _ROWS_FOR_A_WORKER))
+
+    def team_size(self, rows: int, workers: int) -> int:
+        worthwhile = self._program.step_products * max(rows, 4) >= _WORTH_A_TEAM
+        return min(self._threads // workers, MAX_TEAM) if worthwhile else 1
+
     @contextmanager
-    def decoders(self, rows: int, teams: bool = True) -> Iterator[list[ModelDecoder]]:
-        workers = max(1, min(self._threads, rows // _ROWS_FOR_A_WORKER))
-        worthwhile = teams and self._program.step_products * max(rows, 4) >= _WORTH_A_TEAM
-        team = min(self._threads // workers, MAX_TEAM if worthwhile else 1)
-        lent = [self._idle.pop() if self._idle else self.decoder() for _ in range(workers)]
-        helping = []
+    def team(self, decoder: ModelDecoder, size: int) -> Iterator[None]:
+        assert isinstance(decoder, CpuDecoder)
+        decoder.form_team(size)
         try:
-            for decoder in lent:
-                decoder.form_team(team)
-                helping += [self._helpers.submit(decoder.assist) for _ in range(team - 1)]
-            yield list(lent)
+            helping = [self._helpers.submit(decoder.assist) for _ in range(size - 1)]
+            yield
         finally:
-            for decoder in lent:
-                decoder.dismiss_team()
+            decoder.dismiss_team()
         for helper in helping:
             if not helper.cancel():
                 helper.result()
-        self._idle += lent  # Not after an error, which may have left sentences in them.
 
     def decoder(self) -> CpuDecoder:
         return CpuDecoder(self._program)

@@ -28,13 +28,19 @@ class TorchEngine:
         self._model, self._threads = model, threads
         self._weights = {parameter.name: torch.tensor(weights[parameter.name]) for parameter in model.parameters()}
 
+    def workers(self, rows: int) -> int:
+        return 1
+
+    def team_size(self, rows: int, workers: int) -> int:
+        return self._threads
+
     @contextmanager
-    def decoders(self, rows: int, teams: bool = True) -> Iterator[list[ModelDecoder]]:
-        """One decoder: PyTorch spreads each operation over the threads."""
+    def team(self, decoder: ModelDecoder, size: int) -> Iterator[None]:
+        """PyTorch spreads each operation over all the threads, for an ensemble's members too."""
         previous = torch.get_num_threads()
         torch.set_num_threads(self._threads)
         try:
-            yield [self.decoder()]
+            yield
         finally:
             torch.set_num_threads(previous)
 

@@ -1,0 +1,113 @@
+"""What the scheduler deals in: a call's job, the lane of jobs that may be searched together, and a batch of them."""
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+
+import msgspec
+import numpy as np
+
+from tolka.search.beam import BeamSearch, Hypothesis, SearchRules, Task
+from tolka.search.decoder import ModelDecoder
+from tolka.search.dense import DenseDecoder
+
+_BATCH_ROWS = 128  # Hypotheses in a batch: enough that arithmetic, not reading weights, sets the pace.
+_BATCH_TOKENS = 4096  # Source tokens in a batch, which bounds its caches.
+_ENCODER_TOKENS = 384  # Source tokens encoded together: few enough to stay in the processor's cache.
+_REFILL_BELOW = 0.8  # Waiting for this much room lets several sources share a pass of the encoder.
+
+
+class Job:
+    def __init__(self, tasks: Sequence[Task], n_best: int, cancel: threading.Event | None) -> None:
+        self.tasks, self.n_best, self.cancel = tasks, n_best, cancel
+        # The longest go first, so that no worker is left alone with one at the end.
+        self.waiting = deque(sorted(range(len(tasks)), key=lambda at: len(tasks[at].source), reverse=True))
+        self.running = 0
+        self.results: dict[int, list[Hypothesis]] = {}
+        self.error: BaseException | None = None
+        self.ended = threading.Event()
+
+
+class Lane:
+    def __init__(self, rules: SearchRules, private: bool) -> None:
+        # Every search returns its whole beam, so that jobs which differ only in `n_best` can share it.
+        decoding = rules.decoding
+        self.rules = replace(rules, decoding=msgspec.structs.replace(decoding, n_best=decoding.width))
+        if decoding.samples:
+            self.rules = rules
+        self.width, self._private = decoding.width, private
+        self.jobs: tuple[Job, ...] = ()  # Replaced, never changed, so that workers may read it without the lock.
+        self.batches: list[Batch] = []
+
+    def admits(self, other: "Lane") -> bool:
+        mine, theirs = self.rules, other.rules
+        return (
+            not (self._private or other._private)
+            and (mine.decoding, mine.end, mine.unknown) == (theirs.decoding, theirs.end, theirs.unknown)
+            and (mine.banned is theirs.banned or np.array_equal(mine.banned, theirs.banned))
+        )
+
+    def unfinished(self) -> int:
+        return sum([len(job.tasks) - len(job.results) for job in self.jobs])
+
+    def waiting(self) -> list[Job]:
+        return [job for job in self.jobs if job.waiting]
+
+
+class Batch:
+    """Sentences in progress. One thread at a time runs it, but not always the same one."""
+
+    def __init__(self, lane: Lane) -> None:
+        self.lane, self.decoders = lane, list[ModelDecoder]()
+        self.running: dict[int, tuple[Job, int]] = {}  # Each sentence's job and its place there, by its key.
+        self._slots = max(1, _BATCH_ROWS // lane.width)
+        self._capacity = self._slots + -(-self._slots // 2)  # With a reserve for jobs that have nothing in progress.
+        self._keys, self._tokens = count(), 0
+
+    def open(self, decoders: list[ModelDecoder], max_length: int) -> None:
+        rules = self.lane.rules
+        dense = rules.decoding.samples or len(decoders) > 1
+        decoder = DenseDecoder(decoders, rules.decoding) if dense else decoders[0]
+        self._search, self.decoders = BeamSearch(decoder, rules, self._capacity, max_length), decoders
+
+    def is_hungry(self) -> bool:
+        return len(self.running) <= _REFILL_BELOW * self._slots and self._tokens <= _REFILL_BELOW * _BATCH_TOKENS
+
+    def take(self, hungry: bool) -> list[int]:
+        """Claim sources for one pass of the encoder, each from the job that has the fewest in progress."""
+        lane, keys, before = self.lane, list[int](), self._tokens
+        most = min(self._capacity, -(-lane.unfinished() // len(lane.batches)))
+        while len(self.running) < most and self._tokens - before < _ENCODER_TOKENS and (jobs := lane.waiting()):
+            job = min(jobs, key=lambda each: each.running)
+            if job.running and not (hungry and len(self.running) < self._slots and self._tokens < _BATCH_TOKENS):
+                break
+            keys.append(next(self._keys))
+            self.running[keys[-1]] = job, job.waiting[0]
+            self._tokens += len(job.tasks[job.waiting.popleft()].source)
+            job.running += 1
+        return keys
+
+    def start(self, keys: list[int]) -> None:
+        self._search.add(keys, [job.tasks[at] for job, at in map(self.running.__getitem__, keys)])
+
+    def step(self) -> list[tuple[int, list[Hypothesis]]]:
+        return self._search.step()
+
+    def deliver(self, key: int, hypotheses: list[Hypothesis]) -> Job:
+        job, at = self.running[key]
+        job.results[at] = hypotheses[: job.n_best]
+        job.running -= 1
+        self._forget(key)
+        return job
+
+    def drop_abandoned(self) -> None:
+        if keys := {key for key, (job, _) in self.running.items() if job.error}:
+            self._search.drop(keys)
+            for key in keys:
+                self._forget(key)
+
+    def _forget(self, key: int) -> None:
+        job, at = self.running.pop(key)
+        self._tokens -= len(job.tasks[at].source)
