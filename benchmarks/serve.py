@@ -44,9 +44,9 @@ def parse_arguments() -> argparse.Namespace:
     add_model_arguments(parser)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--clients", type=int, default=32)
-    parser.add_argument("--lines", type=int, default=1500, help="for throughput")
+    parser.add_argument("--lines", type=int, default=1000, help="for throughput")
     parser.add_argument("--rounds", type=int, default=2, help="the fastest counts")
-    parser.add_argument("--peer-lines", type=int, default=250)
+    parser.add_argument("--peer-lines", type=int, default=150)
     parser.add_argument("--lone-lines", type=int, default=200)
     parser.add_argument("--requests", type=int, default=10_000, help="for the mixed load")
     parser.add_argument("--mixed-model", help="a smaller one for the mixed load")
@@ -86,8 +86,8 @@ def baseline(arguments: argparse.Namespace, texts: list[str], threads: int, make
             return load(server, texts, arguments.clients, make)
 
     layouts = list(dict.fromkeys([(threads, 1), (max(1, threads // 2), min(2, threads)), (1, threads)]))
-    mkl = max("01", key=lambda each: run(each, layouts[0], texts[: 6 * threads]).speed)
-    layout = max(layouts, key=lambda each: run(mkl, each, texts[: 16 * threads]).speed)
+    mkl = max("01", key=lambda each: run(each, layouts[0], texts[: 4 * threads]).speed)
+    layout = max(layouts, key=lambda each: run(mkl, each, texts[: 12 * threads]).speed)
     print(f"CTranslate2 runs with {layout[0]} workers of {layout[1]} threads, CT2_USE_MKL={mkl}")
     return run(mkl, layout, texts)
 

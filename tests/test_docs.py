@@ -113,7 +113,7 @@ def test_every_setting_and_field_has_a_row_in_a_table(page, names):
     assert [name for name in names if f"`{name}`" not in first_cells] == []
 
 
-@pytest.mark.parametrize("command", ["translate", "train", "evaluate", "score"])
+@pytest.mark.parametrize("command", ["translate", "serve", "train", "evaluate", "score"])
 def test_every_option_is_documented(cli, command):
     text = "".join(PAGES.values())
     options = set(re.findall(r"--[a-z][a-z-]+", cli(command, "--help").out.split("\n\n")[0])) - {"--help"}

@@ -111,6 +111,11 @@ def test_a_short_call_starts_at_once_beside_a_full_batch(pool):
     assert engine.started.index(short.source) == engine.sentences[0] == 32
 
 
+def test_alternatives_beside_a_long_call_are_not_cut_short(pool, alone):
+    search = rules(n_best=3), tasks(1, 1)
+    assert overlap(pool, WatchedEngine(), (rules(), tasks(200)), search)[1].result(PATIENCE) == alone(*search)
+
+
 def test_two_long_calls_advance_together(pool):
     engine, one, other = WatchedEngine(), tasks(200), tasks(200, 1)
     for future in overlap(pool, engine, (rules(), one), (rules(), other)):

@@ -88,7 +88,7 @@ def test_markup_stays_text_and_nothing_overflows_a_phone(page):
 
 def test_a_file_is_uploaded_and_downloaded(page):
     with page.expect_file_chooser() as chooser:
-        page.get_by_text("Choose a file").press("Enter")
+        page.get_by_text("Choose or drop a file").press("Enter")
     chooser.value.set_files({"name": "notes.md", "mimeType": "text/markdown", "buffer": b"# Good morning.\n"})
     with page.expect_download() as download:
         page.get_by_text("Download notes.de.md").click()

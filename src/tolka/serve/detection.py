@@ -11,8 +11,8 @@ from tolka.text.languages import base_language
 
 _SAMPLE = 1000  # Characters.
 _MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1>|\Z)|<[^<>]*>|https?://\S+", re.IGNORECASE | re.DOTALL)
-# A few words fit many languages, so one that is not expected must be at least this likely.
-_CONVINCING = 0.5
+# A few words fit many languages, so one that is not expected must be this likely, and far ahead of those that are.
+_CONVINCING, _LEAD = 0.3, 10
 
 
 class Detection(NamedTuple):
@@ -39,6 +39,7 @@ class Detector:
             return Detection(0, fallback)
         ranked = [(self._languages[label], chance) for label, chance in self._identifier.rank(sample)]
         language, chance = ranked[0]
-        if chance < _CONVINCING or language == "zxx":  # The code for text in no language.
-            language, chance = next((each for each in ranked if each[0] in codes), (fallback, 0))
+        best_expected = next((each for each in ranked if each[0] in codes), (fallback, 0))
+        if chance < max(_CONVINCING, _LEAD * best_expected[1]) or language == "zxx":  # The code for no language.
+            language, chance = best_expected
         return Detection(round(min(100 * chance, 100), 1), codes.get(language, language))

@@ -1,8 +1,10 @@
 """Running the server until a signal ends it."""
 
+import ctypes
 import gc
 import ipaddress
 import logging
+import platform
 import signal
 import socket
 import sys
@@ -23,6 +25,7 @@ logger = logging.getLogger(__name__)
 _HEAD_BYTES = 2**16  # The request line and headers. Some clients put the text in the query string.
 # Workers need the interpreter several times a step, and would wait 5 ms each time while a document is parsed.
 _SWITCH_SECONDS = 0.0005
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def serve(
@@ -52,6 +55,7 @@ def serve(
                 "--api-key-file, or pass --no-api-key"
             )
     with _listen(family, address) as listener:
+        _set_allocator()
         app = create_app(Models(models, **options), access, limits or Limits())
         # No access log, as query strings hold texts and keys. Unlike httptools, h11 bounds the size of headers.
         config = uvicorn.Config(
@@ -77,6 +81,13 @@ def serve(
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
+
+
+def _set_allocator() -> None:
+    """glibc would give threads heaps of their own, and each would keep the caches of the largest batch that it ran."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (_M_ARENA_MAX, 1), (_M_MMAP_THRESHOLD, 2**20), (_M_TRIM_THRESHOLD, 2**24):
+            ctypes.CDLL(None).mallopt(*setting)
 
 
 def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, Any]:

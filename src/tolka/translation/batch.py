@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
+from operator import attrgetter
 
 import msgspec
 import numpy as np
@@ -31,21 +32,20 @@ class Job:
 
 
 class Lane:
-    def __init__(self, rules: SearchRules, private: bool) -> None:
-        # Every search returns its whole beam, so that jobs which differ only in `n_best` can share it.
-        decoding = rules.decoding
-        self.rules = replace(rules, decoding=msgspec.structs.replace(decoding, n_best=decoding.width))
-        if decoding.samples:
-            self.rules = rules
-        self.width, self._private = decoding.width, private
+    def __init__(self, rules: SearchRules, sentences: int, private: bool) -> None:
+        self.width, self._private = rules.decoding.width, private
+        self._whole_beam = msgspec.structs.replace(rules.decoding, n_best=self.width)
+        # Returning the whole beam lets in jobs with any `n_best`, such as retries, but would slow a large job.
+        self.rules = replace(rules, decoding=self._whole_beam) if sentences <= _BATCH_ROWS else rules
         self.jobs: tuple[Job, ...] = ()  # Replaced, never changed, so that workers may read it without the lock.
         self.batches: list[Batch] = []
 
-    def admits(self, other: "Lane") -> bool:
+    def admits(self, other: "Lane", n_best: int) -> bool:
         mine, theirs = self.rules, other.rules
         return (
             not (self._private or other._private)
-            and (mine.decoding, mine.end, mine.unknown) == (theirs.decoding, theirs.end, theirs.unknown)
+            and mine.decoding.n_best >= min(n_best, self.width)
+            and (self._whole_beam, mine.end, mine.unknown) == (other._whole_beam, theirs.end, theirs.unknown)
             and (mine.banned is theirs.banned or np.array_equal(mine.banned, theirs.banned))
         )
 
@@ -65,12 +65,21 @@ class Batch:
         self._slots = max(1, _BATCH_ROWS // lane.width)
         self._capacity = self._slots + -(-self._slots // 2)  # With a reserve for jobs that have nothing in progress.
         self._keys, self._tokens = count(), 0
+        self._checked = lane.jobs  # No job can have been abandoned while these are the lane's.
 
     def open(self, decoders: list[ModelDecoder], max_length: int) -> None:
         rules = self.lane.rules
         dense = rules.decoding.samples or len(decoders) > 1
         decoder = DenseDecoder(decoders, rules.decoding) if dense else decoders[0]
         self._search, self.decoders = BeamSearch(decoder, rules, self._capacity, max_length), decoders
+
+    def succeed(self, spare: "Batch", max_length: int) -> None:
+        """Open with the decoders of a batch that has ended, and with its search if that has the same rules."""
+        mine, theirs = self.lane, spare.lane
+        if mine.rules.decoding == theirs.rules.decoding and mine.admits(theirs, 1):
+            self._search, self.decoders = spare._search, spare.decoders
+        else:
+            self.open(spare.decoders, max_length)
 
     def is_hungry(self) -> bool:
         return len(self.running) <= _REFILL_BELOW * self._slots and self._tokens <= _REFILL_BELOW * _BATCH_TOKENS
@@ -79,14 +88,17 @@ class Batch:
         """Claim sources for one pass of the encoder, each from the job that has the fewest in progress."""
         lane, keys, before = self.lane, list[int](), self._tokens
         most = min(self._capacity, -(-lane.unfinished() // len(lane.batches)))
-        while len(self.running) < most and self._tokens - before < _ENCODER_TOKENS and (jobs := lane.waiting()):
-            job = min(jobs, key=lambda each: each.running)
+        jobs = lane.waiting()
+        while jobs and len(self.running) < most and self._tokens - before < _ENCODER_TOKENS:
+            job = min(jobs, key=attrgetter("running"))
             if job.running and not (hungry and len(self.running) < self._slots and self._tokens < _BATCH_TOKENS):
                 break
             keys.append(next(self._keys))
             self.running[keys[-1]] = job, job.waiting[0]
             self._tokens += len(job.tasks[job.waiting.popleft()].source)
             job.running += 1
+            if not job.waiting:
+                jobs.remove(job)
         return keys
 
     def start(self, keys: list[int]) -> None:
@@ -103,6 +115,9 @@ class Batch:
         return job
 
     def drop_abandoned(self) -> None:
+        if self._checked is self.lane.jobs:
+            return
+        self._checked = self.lane.jobs
         if keys := {key for key, (job, _) in self.running.items() if job.error}:
             self._search.drop(keys)
             for key in keys:

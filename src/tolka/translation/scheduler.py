@@ -14,11 +14,10 @@ from contextlib import ExitStack
 from tolka.backends.engine import Engine
 from tolka.errors import TolkaError
 from tolka.search.beam import Hypothesis, SearchRules, Task
-from tolka.search.decoder import ModelDecoder
 from tolka.translation.batch import Batch, Job, Lane
 
 _TURN_SECONDS = 0.01  # For each batch, when there are more of them than workers.
-_SPARE_DECODERS = 2  # Kept beyond one for each worker. Each holds on to the caches of its largest batch.
+_SPARE_BATCHES = 2  # Ended ones are kept for their memory: one for each worker, and this many more.
 
 
 class _SharedFailure(Exception):
@@ -43,7 +42,7 @@ class Scheduler:
         self._lanes: list[Lane] = []
         self._paused: deque[Batch] = deque()
         self._workers: set[threading.Thread] = set()
-        self._idle: deque[list[ModelDecoder]] = deque(maxlen=self._most_workers + _SPARE_DECODERS)
+        self._idle: deque[Batch] = deque(maxlen=self._most_workers + _SPARE_BATCHES)
 
     def search(
         self, rules: SearchRules, tasks: Sequence[Task], cancel: threading.Event | None = None
@@ -54,7 +53,7 @@ class Scheduler:
             return []
         for private in False, True:
             job = Job(tasks, rules.decoding.n_best, cancel)
-            self._run(job, Lane(rules, private))
+            self._run(job, Lane(rules, len(tasks), private))
             if not isinstance(job.error, _SharedFailure):
                 break
         if job.error:
@@ -65,7 +64,7 @@ class Scheduler:
         caller = threading.current_thread()
         try:
             with self._lock:
-                lane = next((each for each in self._lanes if each.admits(lane)), lane)
+                lane = next((each for each in self._lanes if each.admits(lane, job.n_best)), lane)
                 if not lane.jobs:
                     self._lanes.append(lane)
                 lane.jobs += (job,)
@@ -127,7 +126,7 @@ class Scheduler:
             self._paused.append(batch)
         else:
             batch.lane.batches.remove(batch)
-            self._idle.append(batch.decoders)
+            self._idle.append(batch)
 
     def _fail(self, batch: Batch, error: BaseException) -> None:
         """The batch is given up. If it held several jobs, each is searched again in batches of its own."""
@@ -143,8 +142,11 @@ class Scheduler:
     def _take_turn(self, batch: Batch, own: Job | None) -> None:
         if not batch.decoders:
             with self._lock:
-                decoders = self._idle.pop() if self._idle else []
-            batch.open(decoders or [engine.decoder() for engine in self._engines], self._max_length)
+                spare = self._idle.pop() if self._idle else None
+            if spare:
+                batch.succeed(spare, self._max_length)
+            else:
+                batch.open([engine.decoder() for engine in self._engines], self._max_length)
         lane, team, deadline = batch.lane, self._team_size(batch.lane), time.monotonic() + _TURN_SECONDS
         with ExitStack() as stack:
             for engine, decoder in zip(self._engines, batch.decoders, strict=True):

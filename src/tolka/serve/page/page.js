@@ -181,7 +181,7 @@ try {
   offerTargets();
   $("key-field").hidden = !settings.keyRequired;
   $("file").accept = settings.supportedFilesFormat.join(",");
-  $("formats").textContent = `Text, HTML, Markdown, gettext or subtitles, up to ${fileLimit()}. You can drop it here.`;
+  $("formats").textContent = `Text, HTML, Markdown, gettext or subtitles, up to ${fileLimit()}.`;
 
   $("text").oninput = $("terms").oninput = $("key").oninput = () => translateSoon();
   $("target").onchange = () => translateSoon(0);
