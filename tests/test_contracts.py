@@ -135,8 +135,8 @@ def test_the_fast_engine_in_int8_in_a_team_and_its_cross_attention(name):
     expected = full_pass(model, weights, [source], [target])
     error = stepwise(make_decoder(model, weights, "int8"), source, target) - expected
     assert 0 < spread(error) < 0.08 * expected.std()
-    with CpuEngine(model, weights, "int8", 1).decoders(1) as (alone,), ThreadPoolExecutor(2) as helpers:
-        team = make_decoder(model, weights, "int8")
+    with ThreadPoolExecutor(2) as helpers:
+        alone, team = (make_decoder(model, weights, "int8") for _ in range(2))
         team._program.instructions["cost"] = 10**9  # Every instruction is shared out.
         team.form_team(3)
         helping = [helpers.submit(team.assist) for _ in range(2)]
