@@ -19,7 +19,7 @@ from tolka.serve.app import create_app
 from tolka.serve.settings import KEYS_VARIABLE, Access, Limits
 
 TINY = Path(__file__).parent / "fixtures/format-1"
-PATIENCE = 120
+PATIENCE = 600  # Seconds. Any wait may include compiling kernels on a busy machine.
 
 
 def tiny_model(folder, sources, targets):

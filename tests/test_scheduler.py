@@ -1,6 +1,8 @@
 """Calls from many threads in shared batches. Engines that pause at a gate fix the order of events."""
 
 import gc
+import multiprocessing
+import os
 import random
 import subprocess
 import sys
@@ -12,6 +14,7 @@ import numpy as np
 import pytest
 from checkpoints import FORMAT_1
 from random_models import random_model
+from servers import PATIENCE, wait_until
 
 import tolka
 from tolka.backends.cpu import engine as engine_module
@@ -21,7 +24,7 @@ from tolka.config.decoding import DecodingConfig
 from tolka.search.beam import BeamSearch, Phrase, SearchRules, Task
 from tolka.translation.scheduler import Scheduler
 
-END, POISON, LONGEST, PATIENCE = 2, 90, 40, 60
+END, POISON, LONGEST = 2, 90, 40
 
 
 def rules(**decoding):
@@ -138,8 +141,7 @@ def test_a_cancelled_call_is_dropped_and_its_neighbour_goes_on(pool, alone):
     def cancel_once_joined():
         if not joined:
             joined.append(pool.submit(scheduler.search, *kept))
-            while len(scheduler._lanes[0].jobs) < 2:
-                cancel.wait(0.001)
+            wait_until(lambda: len(scheduler._lanes[0].jobs) == 2)
         elif kept[1][0].source in engine.started:
             cancel.set()
 
@@ -165,8 +167,7 @@ def test_ctrl_c_ends_only_the_interrupted_call(pool, alone):
     def interrupt_once_joined():
         if not joined:
             joined.append(pool.submit(scheduler.search, *kept))
-            while len(scheduler._lanes[0].jobs) < 2:
-                threading.Event().wait(0.001)
+            wait_until(lambda: len(scheduler._lanes[0].jobs) == 2)
         elif threading.current_thread() is threading.main_thread():
             raise KeyboardInterrupt
 
@@ -175,6 +176,43 @@ def test_ctrl_c_ends_only_the_interrupted_call(pool, alone):
         scheduler.search(rules(), tasks(4))
     engine.on_step = lambda: None
     assert joined[0].result(PATIENCE) == alone(*kept) == scheduler.search(*kept)
+
+
+def test_a_call_outlasts_any_number_of_interruptions_in_others(alone, monkeypatch):
+    scheduler, search, interruptions = Scheduler([WatchedEngine()], LONGEST), (rules(), tasks(2)), [1, 2]
+    take_turn = scheduler._take_turn
+
+    def interrupted(batch, own):
+        if not interruptions:
+            return take_turn(batch, own)
+        interruptions.pop()
+        scheduler._fail(batch, KeyboardInterrupt())  # As the thread that was running this batch would.
+        raise ValueError
+
+    monkeypatch.setattr(scheduler, "_take_turn", interrupted)
+    assert scheduler.search(*search) == alone(*search)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_process_forked_during_a_call_can_search(pool, alone):
+    engine, search, stepping, forked = WatchedEngine(), (rules(), tasks(2)), threading.Event(), threading.Event()
+    scheduler, expected = Scheduler([engine], LONGEST), alone(*search)
+
+    def hold():
+        engine.on_step = lambda: None
+        stepping.set()
+        assert forked.wait(PATIENCE)
+
+    engine.on_step = hold
+    running = pool.submit(scheduler.search, *search)
+    assert stepping.wait(PATIENCE)
+    fork = multiprocessing.get_context("fork")
+    child = fork.Process(target=lambda: os._exit(scheduler.search(*search) != expected), daemon=True)
+    child.start()
+    forked.set()
+    child.join(PATIENCE)
+    assert (child.exitcode, running.result(PATIENCE)) == (0, expected)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -204,16 +242,13 @@ def test_translate_takes_a_cancellation():
 def test_an_idle_translator_is_collected():
     translator = tolka.Translator(FORMAT_1, threads=2)
     translator.translate([f"A dog sees {count} cats." for count in range(100)])
-    for worker in list(translator._scheduler._workers):
-        worker.join(PATIENCE)
     engine = weakref.ref(translator._engines[0])
     del translator
-    gc.collect()
-    assert engine() is None
+    wait_until(lambda: (gc.collect(), engine())[1] is None)  # A worker may still be ending.
 
 
 def test_a_translator_does_not_keep_the_process_alive():
     script = (
         f"import tolka; kept = tolka.Translator({str(FORMAT_1)!r}, threads=2); kept.translate(map(chr, range(65, 91)))"
     )
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=PATIENCE)

@@ -8,7 +8,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import requests
 from conftest import T5_SMALL, assert_refused, texts
 from deep_translator import LibreTranslator
 from deep_translator.exceptions import AuthorizationException
@@ -75,12 +74,14 @@ def test_deep_translator(server):
     assert client.translate_batch(["Good morning.", "Thank you."]) == ["Bonjour.", "Merci."]
 
 
-@pytest.mark.parametrize("way", ["json", "data", "params", "files"])
+@pytest.mark.parametrize("way", ["json", "data", "params", "files", "a file"])
 def test_fields_come_in_any_way(server, t5, way):
     q, glossary = "The user pays 5 € & leaves + waves.", {"user": "Anwender"}
     fields = {"q": q, "source": "en", "target": "de", "beam": "2", "glossary": json.dumps(glossary), "api_key": ""}
-    if way == "files":
+    if "file" in way:
         fields = {name: (None, value) for name, value in fields.items()}
+    if way == "a file":
+        way, fields["q"] = "files", ("notes.txt", q.encode("utf-8-sig"))
     (expected,) = texts(t5.translate(q, target="de", beam=2, glossary=glossary))
     assert server.post("translate", **{way: fields}).json() == {"translatedText": expected}
     assert "Anwender" in expected
@@ -153,10 +154,11 @@ def test_a_glossary_is_never_a_path(server, tmp_path):
         ("application/json", b"[]", "must be a JSON object"),
         ("application/x-www-form-urlencoded", b"q=%FF", "not UTF-8"),
         ("application/x-www-form-urlencoded", b"a=1&" * 99, "more than 64 fields"),
+        ("application/x-www-form-urlencoded", b"q=a&q=b&source=en&target=de", "q is repeated"),
         ("multipart/form-data", b"x", "not valid multipart"),
         ("multipart/form-data; boundary=b", b"nonsense", "not valid multipart"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_bodies(server, kind, body, cause):
     assert_error(server.post("translate", data=body, headers={"Content-Type": kind}), 400, cause)
@@ -168,6 +170,25 @@ def test_oversized_bodies(server):
     for size in 30_001, 90_000:
         assert_error(server.upload("a.txt", b"\n" * size), 413, "30,000 bytes a file")
     assert server.upload("a.txt", b"\n" * 30_000).ok
+    assert_error(server.upload("a.txt", "a", glossary=" " * 25_000), 413, "20,000 bytes a request")
+    assert_error(server.post("translate_file", data=b"%41" * 9000), 413, "20,000 bytes a request")
+
+
+def test_unfinished_bodies_share_a_bounded_room(tiny, monkeypatch):
+    monkeypatch.setattr("tolka.serve.reading._ARRIVING_BYTES", 150_000)
+    monkeypatch.setattr("tolka.serve.reading._BODY_SECONDS", PATIENCE)
+    unfinished = b"POST /detect HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999\r\n\r\n" + b" " * 60_000
+    with in_thread(tiny) as server:
+        with server.send(unfinished), server.send(unfinished), server.send(unfinished):
+            wait_until(lambda: server.translate(padding=" " * 70_000).status_code == 429)
+            assert server.translate().ok
+        wait_until(lambda: server.translate(padding=" " * 140_000).ok)
+
+
+def test_a_body_that_stalls_is_given_up(server, monkeypatch):
+    monkeypatch.setattr("tolka.serve.reading._BODY_SECONDS", 0.01)
+    with server.send(b"POST /detect HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nq") as connection:
+        assert connection.recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 408"
 
 
 def test_a_file_is_translated_and_downloaded(server, t5):
@@ -255,6 +276,15 @@ def test_overload_is_refused_and_long_requests_leave_room_for_short_ones(tiny, h
         assert all(each.result().ok for each in waiting) and server.translate(long).ok
 
 
+def test_huge_requests_do_not_hold_up_long_ones(tiny, held):
+    with in_thread(tiny) as server, ThreadPoolExecutor(5) as pool:
+        waiting = [pool.submit(server.upload, "a.txt", "Wait" + " " * 70_000) for _ in range(5)]
+        wait_until(lambda: server.metric("tolka_queue_length") == 5)
+        assert server.translate("A dog." + " " * 5000).ok
+        held.set()
+        assert all(each.result().ok for each in waiting)
+
+
 def test_the_work_of_a_client_that_leaves_is_dropped(server, held):
     with server.send(b"POST /translate?q=Wait&source=en&target=de HTTP/1.1\r\nHost: localhost\r\n\r\n"):
         wait_until(lambda: server.metric("tolka_queue_length") == 1)
@@ -289,7 +319,7 @@ def test_metrics_and_openapi(server):
 
 def test_languages_can_be_narrowed_or_named(tmp_path):
     many = tiny_model(tmp_path / "many", ["eng_Latn", "fra_Latn"], ["deu_Latn", "zho_Hans", "zho_Hant"])
-    assert Models([many], "en", threads=1).targets == {"en": ["de", "zh", "zho_Hant"]}
+    assert Models([many], "en", threads=1).targets == {"en": ["de", "zh", "zh-Hant"]}
     unnamed = tiny_model(tmp_path / "unnamed", [], [])
     with in_thread(Models([unnamed], "en", "de", threads=1)) as server:
         assert server.translate().ok and server.translate(format="html").ok
@@ -301,19 +331,16 @@ def test_sigterm_finishes_accepted_work_and_nothing_is_logged():
     body = json.dumps({"q": "Confidential.", "source": "en", "target": "de", "api_key": "secret"}).encode()
     head = f"POST /translate HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n"
 
-    def is_closed():
-        try:
-            return not server.get("health").ok
-        except requests.ConnectionError:
-            return True
-
     with in_process("-m", TINY, keys="secret") as (process, server):
         assert server.post("translate?q=Confidential&source=en&target=de&api_key=secret").ok
         assert server.post("translate", data="Confidential", headers={"Content-Type": "multipart/x; boundary=b"}).text
-        with server.send(head.encode()) as connection, connection.makefile("rb") as reply:
+        idle = server.send(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        with idle, server.send(head.encode()) as connection, connection.makefile("rb") as reply:
+            assert idle.recv(1)
             assert b"100" in reply.readline()
             process.send_signal(signal.SIGTERM)
-            wait_until(is_closed)
+            while idle.recv(999):  # Until the server closes it. New connections would race with closing the port.
+                pass
             connection.sendall(body)
             assert b"translatedText" in reply.read()
         assert (process.wait(PATIENCE), process.stdout.read()) == (0, "")

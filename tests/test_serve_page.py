@@ -48,6 +48,7 @@ def test_translating_by_keyboard(page):
     for _ in range(4):  # The link, the source, the target, the text.
         page.keyboard.press("Tab")
     page.keyboard.type("Good morning.")
+    expect(page.locator("#result")).to_have_attribute("aria-busy", "false")  # Or this may be for part of the text.
     expect(translation).to_have_text("Guten Morgen.")
     expect(page.get_by_label("Translate from")).to_contain_text("English (detected)")
     alternative = (button := page.locator("#alternatives button").first).inner_text()
@@ -74,6 +75,9 @@ def test_glossary_warnings_and_errors(page):
     expect(page.locator("#translation")).not_to_contain_text("Anwender")
     page.get_by_label("API key").fill("wrong")
     expect(page.get_by_role("alert")).to_have_text("invalid API key")
+    page.get_by_label("Translate from").select_option("en")
+    page.get_by_label("Swap languages").click()
+    expect(page.get_by_label("Text to translate")).to_have_value("Open the window. The user leaves.")
 
 
 def test_markup_stays_text_and_nothing_overflows_a_phone(page):

@@ -20,7 +20,7 @@ from tolka.serve.guard import Guard, check_key, error_reply
 from tolka.serve.metrics import Metrics
 from tolka.serve.models import Models
 from tolka.serve.queue import Queue
-from tolka.serve.reading import Upload, read_fields, validated
+from tolka.serve.reading import Reader, Upload, validated
 from tolka.serve.schemas import operation
 from tolka.serve.service import EXTENSIONS, Service
 from tolka.serve.settings import Access, Limits
@@ -41,17 +41,13 @@ _Fields = TypeVar("_Fields", bound=schemas.Fields)
 
 def create_app(models: Models, access: Access, limits: Limits) -> FastAPI:
     metrics, service, languages = Metrics(), Service(models, limits), models.languages()
-    queue, downloads = Queue(limits.max_queue, models.threads), Downloads(limits.file_seconds)
+    reader, queue, downloads = Reader(limits), Queue(limits.max_queue, models.threads), Downloads(limits.file_seconds)
     metrics.accepted.set_function(lambda: queue.accepted)
     app = _empty_app(access, metrics)
 
-    async def read(request: Request, kind: type[_Fields], file_bytes: int = 0) -> _Fields:
-        most, what = (file_bytes, "a file") if file_bytes else (limits.max_bytes, "a request")
-        refusal = f"past the limit of {most:,} bytes {what}"
-        fields = await read_fields(request, limits.max_bytes + file_bytes, refusal)
+    async def read(request: Request, kind: type[_Fields]) -> _Fields:
+        fields = await reader.fields(request, with_file=kind is schemas.FileFields)
         check_key(access.keys, fields.get("api_key"), request.headers)
-        if isinstance(upload := fields.get("file"), Upload) and len(upload.content) > most:
-            raise HTTPException(413, refusal)
         return validated(kind, fields)
 
     @app.post("/translate", **operation(schemas.TranslateFields, schemas.Translated))
@@ -66,7 +62,7 @@ def create_app(models: Models, access: Access, limits: Limits) -> FastAPI:
     @app.post("/translate_file", **operation(schemas.FileFields, schemas.TranslatedFile))
     async def translate_file(request: Request) -> Response:
         """Translate plain text, HTML, Markdown, a gettext catalogue or subtitles, by the file's extension."""
-        fields = await read(request, schemas.FileFields, limits.max_file_bytes)
+        fields = await read(request, schemas.FileFields)
         if not isinstance(upload := fields.file, Upload):
             raise TolkaError("the field file must be an uploaded file, in multipart data")
         downloads.require_room()

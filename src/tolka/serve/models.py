@@ -110,9 +110,13 @@ def _load(model: PathLike, source: str | None, target: str | None, options: dict
 
 
 def _shown_codes(languages: Sequence[Language]) -> list[str]:
-    """`de` for `deu_Latn`, as clients expect, wherever that still means the same one."""
-    short = [base_language(each.code) for each in languages]
-    return [
-        code if code == each.code or list(closest_languages(code, languages)) == [each] else each.code
-        for code, each in zip(short, languages, strict=True)
-    ]
+    """`de` for `deu_Latn` and `zh-Hant` for `zho_Hant`, as clients expect, wherever that still means the same one."""
+
+    def shown(language: Language) -> str:
+        short = base_language(language.code)
+        for code in short, "-".join([short, *language.code.split("_")[1:]]):
+            if code == language.code or list(closest_languages(code, languages)) == [language]:
+                return code
+        return language.code
+
+    return list(map(shown, languages))

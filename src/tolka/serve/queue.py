@@ -11,11 +11,15 @@ from starlette.requests import ClientDisconnect, Request
 
 from tolka.translation.scheduler import check_cancel
 
-LONG = 4096  # Characters from which a request counts as long.
-_LONG_THREADS = 4
+_LONG, _HUGE = 2**12, 2**16  # Characters from which a request counts as such.
+_LONG_THREADS = 4  # And as many for huge requests, which may hold theirs for an hour.
 _THREADS_FOR_A_WORKER = 48  # Each has at least a sentence in progress, so this many fill a batch.
 
 _Result = TypeVar("_Result")
+
+
+def busy() -> HTTPException:
+    return HTTPException(429, "the server is busy; try again shortly", {"Retry-After": "1"})
 
 
 class Queue:
@@ -25,13 +29,14 @@ class Queue:
         self._places, self._long_places = places, max(1, places // 4)
         self._short = ThreadPoolExecutor(_THREADS_FOR_A_WORKER * compute_threads, "tolka-request")
         self._long = ThreadPoolExecutor(_LONG_THREADS, "tolka-long-request")
+        self._huge = ThreadPoolExecutor(_LONG_THREADS, "tolka-huge-request")
         self.accepted = self._long_accepted = 0
 
     async def run(self, request: Request, size: int, work: Callable[[threading.Event], _Result]) -> _Result:
         """The event is set if the client leaves. The request's body must have been read."""
-        long, cancel = size >= LONG, threading.Event()
+        long, cancel = size >= _LONG, threading.Event()
         if self.accepted >= self._places or (long and self._long_accepted >= self._long_places):
-            raise HTTPException(429, "the server is busy; try again shortly", {"Retry-After": "1"})
+            raise busy()
 
         def work_unless_cancelled() -> _Result:
             check_cancel(cancel)
@@ -42,7 +47,7 @@ class Queue:
         departure = asyncio.ensure_future(request.receive())
         departure.add_done_callback(lambda _: cancel.set())
         try:
-            threads = self._long if long else self._short
+            threads = self._huge if size >= _HUGE else self._long if long else self._short
             return await asyncio.get_running_loop().run_in_executor(threads, work_unless_cancelled)
         finally:
             departure.cancel()

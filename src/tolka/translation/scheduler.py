@@ -4,12 +4,15 @@ A worker is any thread that runs batches. A caller is one until its own job ends
 threads. Further workers start when there are batches for them, and end when there are none.
 """
 
+import os
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import chain, repeat
+from weakref import WeakSet
 
 from tolka.backends.engine import Engine
 from tolka.errors import TolkaError
@@ -38,6 +41,10 @@ class Scheduler:
         """Several engines form an ensemble. No task may have a `max_length` above this one."""
         self._engines, self._max_length = engines, max_length
         self._most_workers = engines[0].workers(sys.maxsize)
+        self._start_empty()
+        _schedulers.add(self)
+
+    def _start_empty(self) -> None:
         self._lock = threading.Lock()  # For the fields below, and for lanes and jobs. Never held during a step.
         self._lanes: list[Lane] = []
         self._paused: deque[Batch] = deque()
@@ -51,7 +58,7 @@ class Scheduler:
         check_cancel(cancel)
         if not tasks:
             return []
-        for private in False, True:
+        for private in chain([False], repeat(True)):  # Ctrl-C in another call can break even a private batch.
             job = Job(tasks, rules.decoding.n_best, cancel)
             self._run(job, Lane(rules, len(tasks), private))
             if not isinstance(job.error, _SharedFailure):
@@ -192,3 +199,14 @@ class Scheduler:
                 job = batch.deliver(key, hypotheses)
                 if len(job.results) == len(job.tasks):
                     self._end(batch.lane, job)
+
+
+def _after_fork() -> None:
+    """The child has none of the other threads, and would wait for their work and their locks forever."""
+    for scheduler in _schedulers:
+        scheduler._start_empty()
+
+
+_schedulers: WeakSet[Scheduler] = WeakSet()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

@@ -53,7 +53,7 @@ function swap() {
   const source = sourceCode();
   $("source").value = $("target").value;
   offerTargets(source);
-  $("text").value = $("translation").textContent;
+  $("text").value = $("translation").textContent || $("text").value;
   translateSoon(0);
 }
 
