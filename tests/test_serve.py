@@ -4,6 +4,7 @@ import json
 import random
 import signal
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +19,7 @@ from servers import PATIENCE, TINY, in_process, in_thread, tiny_model, wait_unti
 import tolka
 from tolka.documents import translate_text
 from tolka.serve.models import Models
+from tolka.serve.server import _listen
 from tolka.serve.settings import KEYS_VARIABLE, Access, read_keys
 
 GERMAN = "Der Zug fährt heute leider erst am späten Nachmittag ab."
@@ -327,6 +329,15 @@ def test_languages_can_be_narrowed_or_named(tmp_path):
         Models([unnamed])
 
 
+def stop_accepting(process, server, number):
+    """An idle connection shows when the signal has taken effect. New ones would race with the closing of the port."""
+    with server.send(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n") as idle:
+        assert idle.recv(1)
+        process.send_signal(number)
+        while idle.recv(999):
+            pass
+
+
 def test_sigterm_finishes_accepted_work_and_nothing_is_logged():
     body = json.dumps({"q": "Confidential.", "source": "en", "target": "de", "api_key": "secret"}).encode()
     head = f"POST /translate HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n"
@@ -334,16 +345,29 @@ def test_sigterm_finishes_accepted_work_and_nothing_is_logged():
     with in_process("-m", TINY, keys="secret") as (process, server):
         assert server.post("translate?q=Confidential&source=en&target=de&api_key=secret").ok
         assert server.post("translate", data="Confidential", headers={"Content-Type": "multipart/x; boundary=b"}).text
-        idle = server.send(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        with idle, server.send(head.encode()) as connection, connection.makefile("rb") as reply:
-            assert idle.recv(1)
+        with server.send(head.encode()) as connection, connection.makefile("rb") as reply:
             assert b"100" in reply.readline()
-            process.send_signal(signal.SIGTERM)
-            while idle.recv(999):  # Until the server closes it. New connections would race with closing the port.
-                pass
+            stop_accepting(process, server, signal.SIGTERM)
             connection.sendall(body)
             assert b"translatedText" in reply.read()
         assert (process.wait(PATIENCE), process.stdout.read()) == (0, "")
+
+
+def test_a_second_ctrl_c_stops_at_once_and_quietly():
+    head = b"POST /detect HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n"
+    with in_process("-m", TINY) as (process, server), server.send(head) as connection:
+        assert connection.recv(1)
+        stop_accepting(process, server, signal.SIGINT)
+        wait_until(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None)
+        assert (process.returncode, process.stdout.read()) == (-signal.SIGINT, "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs TCP_USER_TIMEOUT")
+def test_connections_give_up_on_a_client_that_never_reads():
+    with _listen(socket.AF_INET, ("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        accepted, _ = listener.accept()
+    with accepted:
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 60_000
 
 
 def test_refusals_to_start(cli, tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ import socket
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from types import FrameType
 from typing import Any
 
 import uvicorn
@@ -25,7 +26,15 @@ logger = logging.getLogger(__name__)
 _HEAD_BYTES = 2**16  # The request line and headers. Some clients put the text in the query string.
 # Workers need the interpreter several times a step, and would wait 5 ms each time while a document is parsed.
 _SWITCH_SECONDS = 0.0005
+_UNREAD_MILLISECONDS = 60_000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A further Ctrl-C ends the process. uvicorn's own forced exit logs a traceback for each request."""
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        self.should_exit = True
 
 
 def serve(
@@ -68,11 +77,11 @@ def serve(
             log_level="error",
             server_header=False,
         )
-        server = uvicorn.Server(config)
+        server = _Server(config)
         logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # It quotes malformed bodies.
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # Or each full collection would walk through all that is loaded, and stall every request.
-        # uvicorn raises the signal again when it has finished, which is no failure.
+        # A signal may follow the message at once, before uvicorn handles any.
         previous = {each: signal.signal(each, server.handle_exit) for each in (signal.SIGINT, signal.SIGTERM)}
         name = f"[{address[0]}]" if family == socket.AF_INET6 else address[0]
         logger.info("serving at http://%s:%d", name, listener.getsockname()[1])
@@ -105,4 +114,6 @@ def _listen(family: socket.AddressFamily, address: Any) -> socket.socket:
     except OSError as error:
         raise TolkaError(f"cannot listen on port {address[1]} of {address[0]}: {error.strerror}") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or a reply's body waits 40 ms behind its head.
+    if sys.platform == "linux":  # A client that never reads its reply would hold memory, and hold up SIGTERM, forever.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MILLISECONDS)
     return listener
