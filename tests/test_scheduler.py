@@ -252,3 +252,15 @@ def test_a_translator_does_not_keep_the_process_alive():
         f"import tolka; kept = tolka.Translator({str(FORMAT_1)!r}, threads=2); kept.translate(map(chr, range(65, 91)))"
     )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=PATIENCE)
+
+
+def test_a_thread_can_translate_after_the_main_thread_has_ended():
+    program = f"""
+import threading, tolka, tolka.backends.cpu.engine as engine
+engine._WORTH_A_TEAM = 0
+translator = tolka.Translator({str(FORMAT_1)!r}, threads=2)
+print(translator.translate("A cat.")[0].text)
+threading.Thread(target=lambda: (threading.main_thread().join(), print(translator.translate("A cat.")[0].text))).start()
+"""
+    first, second = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.splitlines()
+    assert first == second

@@ -329,6 +329,13 @@ def test_languages_can_be_narrowed_or_named(tmp_path):
         Models([unnamed])
 
 
+def test_another_script_of_the_same_language_is_not_returned_as_if_translated(untrained):
+    models = Models([untrained(routes=())], source="en", target="zh-Hant")
+    assert models.choose("zh-TW", "zh-Hant") is None
+    with pytest.raises(tolka.TolkaError, match="cannot translate"):
+        models.choose("zh-Hans", "zh-Hant")
+
+
 def stop_accepting(process, server, number):
     """An idle connection shows when the signal has taken effect. New ones would race with the closing of the port."""
     with server.send(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n") as idle:

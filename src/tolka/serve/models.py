@@ -72,7 +72,7 @@ class Models:
                     raise TolkaError(f"{source!r} to {target!r} fits several pairs: {pairs}")
                 codes = (source, target) if served.names_languages else (None, None)
                 return Choice(served.translator, *codes)
-        if base_language(source) == base_language(target) and self.sources_for(target):
+        if closest_languages(source, [Language(target)]) and self.sources_for(target):
             return None
         raise self._lacking(f"from {source!r} to {target!r}")
 

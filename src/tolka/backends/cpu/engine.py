@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import numpy as np
@@ -44,8 +44,10 @@ class CpuEngine:
     def team(self, decoder: ModelDecoder, size: int) -> Iterator[None]:
         assert isinstance(decoder, CpuDecoder)
         decoder.form_team(size)
+        helping = []
         try:
-            helping = [self._helpers.submit(decoder.assist) for _ in range(size - 1)]
+            with suppress(RuntimeError):  # Once the main thread has ended, no helper starts. The leader manages alone.
+                helping = [self._helpers.submit(decoder.assist) for _ in range(size - 1)]
             yield
         finally:
             decoder.dismiss_team()
