@@ -27,7 +27,7 @@ LESSER_PROCESSORS = {
 
 
 def run_linear(weight, bias, x, precision, sparse):
-    layer = Linear.named("layer", weight.shape[1], len(weight), bias=True)
+    layer = Linear.named("layer", weight.shape[1], len(weight), bias=True, initial_scales=(1.0,))
     packer = Packer({"layer.weight": weight, "layer.bias": bias}, PRECISIONS[precision])
     recorder = Recorder(packer)
     given, zeros = Buffer(round_up(x.shape[1]), offset=8192), Buffer(round_up(len(weight)), offset=12288)

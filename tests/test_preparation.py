@@ -238,7 +238,7 @@ def test_defaults_follow_the_facts_and_yield_to_the_user(prepare, toy, monkeypat
     settings = prepare(pair(toy, "dev"), pair(toy, "test"), both=True, train__dropout=0.05, train__steps="9").settings
     assert (settings.model.width, settings.train.batch_tokens, settings.train.dropout) == (256, 77, 0.05)
     characters = sum(len(text) for each in toy_pairs(toy) for text in each)
-    overrides = {"train.dropout": 0.05, "train.steps": "9"}
+    overrides = {"train.dropout": 0.05, "train.steps": 9}
     assert seen == [preparation.Facts(1000, 2 * characters, None, 1, None, overrides, None, False)]
 
 
