@@ -1,7 +1,7 @@
 """Time and peak memory of a forward and backward pass on one long sentence, by kind of attention and by depth.
 
 Each figure comes from a process of its own, in float32 on one thread. Memory is the growth of the resident set during
-the pass, so weights and their gradients are not counted. Linux only.
+the pass, so the weights are not counted. Linux only.
 """
 
 import argparse
