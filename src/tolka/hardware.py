@@ -1,12 +1,15 @@
 """The processors and memory that this process may use."""
 
+import ctypes
 import math
 import os
+import platform
 from pathlib import Path
 
 from tolka.errors import require_count
 
 MAX_THREADS = 1024
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def resolve_threads(requested: int | None) -> int:
@@ -23,6 +26,14 @@ def physical_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
     limits = (cgroup / name for name in ("memory.max", "memory/memory.limit_in_bytes"))
     return min([machine, *(float(path.read_text().replace("max", "inf")) for path in limits if path.is_file())])
+
+
+def set_allocator(mapped_from: int, kept: int, arenas: int | None = None) -> None:
+    """Under glibc: the bytes from which a block is mapped apart, the freed bytes to keep, and the most heaps."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, value in {_M_ARENA_MAX: arenas, _M_MMAP_THRESHOLD: mapped_from, _M_TRIM_THRESHOLD: kept}.items():
+            if value is not None:
+                ctypes.CDLL(None).mallopt(setting, value)
 
 
 def container_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:

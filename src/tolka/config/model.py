@@ -36,8 +36,12 @@ class StackConfig(Config, frozen=True):
     segment: Length | None = None
     memory: Index | None = None  # Defaults to one segment.
 
+    @property
+    def distinct_layers(self) -> int:
+        return self.groups or self.layers
+
     def group(self, depth: int) -> int:
-        return depth * (self.groups or self.layers) // self.layers
+        return depth * self.distinct_layers // self.layers
 
 
 class ModelConfig(Config, frozen=True):

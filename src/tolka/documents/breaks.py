@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import regex
 
 from tolka.text.languages import base_language
-from tolka.translation.alignment import Span as Span
+from tolka.text.spans import Range
 
 _WIDE = r"[\p{East_Asian_Width=W}\p{East_Asian_Width=F}]"
 _UNSPACED = rf"[[{_WIDE}\p{{Line_Break=SA}}]--[\p{{Hangul}}\p{{Emoji}}]]"
@@ -51,10 +51,10 @@ def divide(
     text: str,
     weights: Sequence[int],
     language: str,
-    whole: Sequence[Span] = (),
-    marked: Sequence[Span] = (),
+    whole: Sequence[Range] = (),
+    marked: Sequence[Range] = (),
     leeway: float = 1,
-) -> list[Span]:
+) -> list[Range]:
     """A part of the text for each weight, about in proportion, or fewer if it has too few words. None is empty.
 
     Breaks fall after a clause if one ends nearby, never inside a `whole` stretch, and rarely in a `marked` one.
@@ -75,7 +75,7 @@ def divide(
     return [*parts, (start, len(text))]
 
 
-def _breaks(text: str, language: str, whole: Sequence[Span], marked: Sequence[Span]) -> list[_Break]:
+def _breaks(text: str, language: str, whole: Sequence[Range], marked: Sequence[Range]) -> list[_Break]:
     forbidden, avoided = _inside(whole, len(text)), _inside(marked, len(text))
     phrase_starts = None
     breaks = []
@@ -91,7 +91,7 @@ def _breaks(text: str, language: str, whole: Sequence[Span], marked: Sequence[Sp
     return breaks
 
 
-def _inside(spans: Sequence[Span], length: int) -> bytearray:
+def _inside(spans: Sequence[Range], length: int) -> bytearray:
     """For each place between characters, whether it has a span's on both sides."""
     inside = bytearray(length + 1)
     for start, end in spans:

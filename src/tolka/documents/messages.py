@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tolka.documents.accelerators import add_accelerator, remove_accelerator
-from tolka.documents.breaks import Span, divide, join_lines
+from tolka.documents.breaks import divide, join_lines
 from tolka.documents.directives import Syntax, takes_next_argument
-from tolka.text.spans import Annotated
+from tolka.text.spans import Annotated, Range
 from tolka.translation.results import Translation
 
 _LAYOUT = re.compile(r"(?<!\s)(?:\A\s++|\s++\Z|(?= *+[\t-\r]| {3})\s++)|\Z")  # Outer space, line breaks, columns.
@@ -57,7 +57,7 @@ class Message:
             text = text.replace("''", "'")
         return Annotated(text, tuple(found.span() for found in self._syntax.kept.finditer(text)))
 
-    def _escape(self, source: Annotated, result: Translation) -> tuple[str, list[Span]]:
+    def _escape(self, source: Annotated, result: Translation) -> tuple[str, list[Range]]:
         """The translation, in which only the source's directives are directives, and where those stand."""
         directives = [source.text[start:end] for start, end in source.kept]
         in_order = filter(takes_next_argument, directives)

@@ -16,8 +16,7 @@ import regex
 from tolka.documents.contract import BLOCK_TEXTS, MAX_DEPTH, Translate
 from tolka.errors import TolkaError
 from tolka.text.sentences import has_words
-from tolka.text.spans import Annotated
-from tolka.translation.alignment import Span
+from tolka.text.spans import Annotated, Range
 from tolka.translation.markup import place_tree
 from tolka.translation.results import Translation
 
@@ -177,7 +176,7 @@ def _partners(pieces: list[Piece]) -> dict[int, int]:
     return partners
 
 
-def _sentence_runs(pieces: list[Piece], partners: dict[int, int], start: int, end: int) -> Iterator[Span]:
+def _sentence_runs(pieces: list[Piece], partners: dict[int, int], start: int, end: int) -> Iterator[Range]:
     """The stretches to translate, less the markup at their edges, which needs no placing."""
 
     def is_blank(first: int, last: int) -> bool:
@@ -207,7 +206,7 @@ def _ends_sentence(piece: Piece) -> bool:
     return piece.kind is Kind.TEXT and piece.text.endswith((".", "!", "?", ":"))
 
 
-def _separate_items(pieces: list[Piece], partners: dict[int, int], start: int, end: int) -> list[Span]:
+def _separate_items(pieces: list[Piece], partners: dict[int, int], start: int, end: int) -> list[Range]:
     """Elements with no words between them are a menu if they are links, if each starts with a capital, or if only a
     style sheet can part their words."""
     items, index = [], start
@@ -288,7 +287,7 @@ class _Passage:
                 translate.warn(self.line, f"the markup around {words[:40]!r} is empty: no words were left for it")
         self.pieces = list(self._arranged(result, placed))
 
-    def _arranged(self, result: Translation, placed: list[Span]) -> Iterator[Piece]:
+    def _arranged(self, result: Translation, placed: list[Range]) -> Iterator[Piece]:
         marks, target = self._marks, result.text
         children: dict[int, list[int]] = {}
         for index in sorted(range(len(marks)), key=placed.__getitem__):

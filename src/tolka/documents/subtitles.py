@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from tolka.documents.breaks import Span, columns, divide, space_between
+from tolka.documents.breaks import columns, divide, space_between
 from tolka.documents.contract import MAX_DEPTH, Translate, blocks
 from tolka.documents.cues import LINE_END, Caption, Cue, Dialect, Style, read_captions
 from tolka.errors import TolkaError
 from tolka.text.languages import base_language
 from tolka.text.sentences import find_sentences, has_words
+from tolka.text.spans import Range
 from tolka.translation.markup import place
 from tolka.translation.results import Translation
 
@@ -193,7 +194,7 @@ def _share_out(sentence: _Sentence, result: Translation, language: str) -> None:
         written.length += len(written.pieces[-1])
 
 
-def _tags_by_part(styles: list[Style], placed: list[Span], parts: list[Span]) -> list[list[tuple[int, str]]]:
+def _tags_by_part(styles: list[Style], placed: list[Range], parts: list[Range]) -> list[list[tuple[int, str]]]:
     """Tags in the order of writing. A style that a break would cut stays in the part that has most of it."""
     children: dict[int, list[int]] = {}
     enclosing: list[int] = []

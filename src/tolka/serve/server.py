@@ -1,10 +1,8 @@
 """Running the server until a signal ends it."""
 
-import ctypes
 import gc
 import ipaddress
 import logging
-import platform
 import signal
 import socket
 import sys
@@ -17,6 +15,7 @@ import uvicorn
 
 from tolka.errors import TolkaError, require_count
 from tolka.files import PathLike
+from tolka.hardware import set_allocator
 from tolka.serve.app import create_app
 from tolka.serve.models import Models
 from tolka.serve.settings import KEYS_VARIABLE, Access, Limits
@@ -27,7 +26,6 @@ _HEAD_BYTES = 2**16  # The request line and headers. Some clients put the text i
 # Workers need the interpreter several times a step, and would wait 5 ms each time while a document is parsed.
 _SWITCH_SECONDS = 0.0005
 _UNREAD_MILLISECONDS = 60_000
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 class _Server(uvicorn.Server):
@@ -64,7 +62,8 @@ def serve(
                 "--api-key-file, or pass --no-api-key"
             )
     with _listen(family, address) as listener:
-        _set_allocator()
+        # glibc would give threads heaps of their own, and each would keep the caches of the largest batch that it ran.
+        set_allocator(mapped_from=2**20, kept=2**24, arenas=1)
         app = create_app(Models(models, **options), access, limits or Limits())
         # No access log, as query strings hold texts and keys. Unlike httptools, h11 bounds the size of headers.
         config = uvicorn.Config(
@@ -90,13 +89,6 @@ def serve(
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
-
-
-def _set_allocator() -> None:
-    """glibc would give threads heaps of their own, and each would keep the caches of the largest batch that it ran."""
-    if platform.libc_ver()[0] == "glibc":
-        for setting in (_M_ARENA_MAX, 1), (_M_MMAP_THRESHOLD, 2**20), (_M_TRIM_THRESHOLD, 2**24):
-            ctypes.CDLL(None).mallopt(*setting)
 
 
 def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, Any]:

@@ -95,9 +95,7 @@ def _check_memory(model: ModelConfig) -> None:
     parameters = 0
     for name, stack in (("encoder", model.encoder), ("decoder", model.decoder)):
         attention = model.stack_heads(name) * model.stack_head_width(name)
-        parameters += (
-            (stack.groups or stack.layers) * model.width * (4 * attention + 2 * model.stack_feed_forward(name))
-        )
+        parameters += stack.distinct_layers * model.width * (4 * attention + 2 * model.stack_feed_forward(name))
     if (needed := 12 * parameters) > physical_memory():
         raise TolkaError(
             f"a model of this shape needs over {needed / 1e9:,.0f} GB to train, more than this machine has"

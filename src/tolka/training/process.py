@@ -1,7 +1,5 @@
 """The state of the process while it trains: threads, random numbers, memory and signals."""
 
-import ctypes
-import platform
 import signal
 import threading
 from collections.abc import Iterator
@@ -9,13 +7,15 @@ from contextlib import contextmanager
 
 import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+from tolka.hardware import set_allocator
 
 
 @contextmanager
 def torch_setup(seed: int, threads: int, frugal: bool = False) -> Iterator[None]:
     """Seeds PyTorch and sets its threads, and gives the caller's back afterwards."""
-    _set_allocator(frugal)
+    # glibc returns each large tensor to the system, and every step then pays to fault the same pages in again.
+    # Keeping them is quicker, but leaves holes in the heap that would undo what the ways to save memory gain.
+    set_allocator(mapped_from=2**18 if frugal else 32 * 2**20, kept=2**30)
     previous = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
@@ -45,14 +45,3 @@ def stop_requests() -> Iterator[threading.Event]:
         yield requested
     finally:
         restore()
-
-
-def _set_allocator(frugal: bool) -> None:
-    """glibc returns each large tensor to the system, and every step then pays to fault the same pages in again.
-
-    Keeping them is quicker, but leaves holes in the heap that would undo what the ways to save memory gain.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**18 if frugal else 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

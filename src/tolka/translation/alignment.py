@@ -1,23 +1,19 @@
 """Which words of a translation stand for which words of its source, read from the decoder's attention."""
 
-import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tolka.backends.engine import Engine
 from tolka.model.parts import Floats
 from tolka.search.beam import Hypothesis, Task
+from tolka.text.patterns import pattern
+from tolka.text.spans import Range
 
-if TYPE_CHECKING:
-    import regex
-
-Span = tuple[int, int]
 Link = tuple[int, int, int, int]  # The source word's start and end, then the target word's.
 
 # In scripts without spaces each character counts as a word. So does each sign.
-_WORD = r"(?V1)[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]]+|(?=\S)\X"
+_WORD = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]]+|(?=\S)\X"
 
 _ROUNDS = 2
 _SAME_WORD = 4  # How many times likelier a link is between words that are spelled alike.
@@ -59,7 +55,7 @@ def combine_heads(attention: Floats, tokens: int) -> Floats:
 
 
 def word_links(
-    strengths: Floats, source_spans: Sequence[Span], target_spans: Sequence[Span], source_text: str, target_text: str
+    strengths: Floats, source_spans: Sequence[Range], target_spans: Sequence[Range], source_text: str, target_text: str
 ) -> list[Link]:
     """Each target word's likeliest source word, if it has one, and the reverse for source words that this leaves out.
 
@@ -85,18 +81,11 @@ def word_links(
     return [(*source_words[source], *target_words[target]) for target, source in np.argwhere(linked).tolist()]
 
 
-def find_words(text: str, start: int = 0, end: int | None = None) -> list[Span]:
-    return [word.span() for word in _word_pattern().finditer(text, pos=start, endpos=end)]
+def find_words(text: str, start: int = 0, end: int | None = None) -> list[Range]:
+    return [word.span() for word in pattern(_WORD).finditer(text, pos=start, endpos=end)]
 
 
-@functools.cache
-def _word_pattern() -> "regex.Pattern[str]":
-    import regex
-
-    return regex.compile(_WORD)
-
-
-def _words(spans: Sequence[Span], text: str) -> tuple[list[Span], Floats]:
+def _words(spans: Sequence[Range], text: str) -> tuple[list[Range], Floats]:
     """The words that the tokens cover, and how each token is divided among them: [tokens, words]."""
     real = [span for span in spans if span[0] < span[1]]
     if not real:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from tolka.errors import TolkaError
 from tolka.files import PathLike
 from tolka.text.alphabet import UNSPACED
+from tolka.text.patterns import pattern
 from tolka.text.sentences import BREAKS
-from tolka.translation.spellings import find_uses, pattern
+from tolka.translation.spellings import find_uses
 
 MAX_TERM_LENGTH = 200
 MAX_TERMS = 1_000_000

@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
-from tolka.translation.alignment import Link, Span, find_words
+from tolka.text.spans import Range
+from tolka.translation.alignment import Link, find_words
 
 _DECISIVE = 1e6  # Outweighs any number of words.
 _SLIGHT = 0.3  # The weight of punctuation, and of a word without links.
 _SHARED = 0.6  # What a word is worth to a range for any link into it, beside its share of such links.
 
 
-def place(ranges: Sequence[Span], source_text: str, target_text: str, alignment: Sequence[Link]) -> list[Span]:
+def place(ranges: Sequence[Range], source_text: str, target_text: str, alignment: Sequence[Link]) -> list[Range]:
     """Nested source ranges in document order, to target ranges that nest alike. Siblings may change order.
 
     An empty range is a point, and belongs to a range only if it is strictly inside.
@@ -28,13 +29,13 @@ def place(ranges: Sequence[Span], source_text: str, target_text: str, alignment:
 
 
 def place_tree(
-    ranges: Sequence[Span],
+    ranges: Sequence[Range],
     parents: Sequence[int],
-    known: Mapping[int, Span],
+    known: Mapping[int, Range],
     source_text: str,
     target_text: str,
     alignment: Sequence[Link],
-) -> list[Span]:
+) -> list[Range]:
     """As `place`, given each range's parent or -1, and by index the target ranges that are `known` already."""
     children: dict[int, list[int]] = {}
     for index, parent in enumerate(parents):
@@ -54,7 +55,7 @@ class _Words:
 
     def __init__(self, source: str, target: str, alignment: Iterable[Link], known: Sequence[Link]) -> None:
         self.source, self.target = source, target
-        self.spans: list[Span] = []
+        self.spans: list[Range] = []
         self.known: set[int] = set()
         links, position = [], 0
         for source_start, source_end, start, end in sorted(known, key=lambda link: link[2:]):
@@ -83,7 +84,7 @@ class _Words:
         """The index of the first link whose source word ends after `position`."""
         return bisect_right(self.links, position, key=lambda link: link[1])
 
-    def links_of(self, span: Span) -> list[tuple[int, int, int]]:
+    def links_of(self, span: Range) -> list[tuple[int, int, int]]:
         return self.links[self.first_link(span[0]) : bisect_left(self.links, (span[1],))]
 
     def are_edges(self, start: int, end: int) -> bool:
@@ -97,14 +98,14 @@ class _Words:
 class _Room:
     """A range that has its place, which its children share."""
 
-    def __init__(self, words: _Words, source: Span, target: Span, children: list[Span]) -> None:
+    def __init__(self, words: _Words, source: Range, target: Range, children: list[Range]) -> None:
         self._words, self._source, self._target, self._children = words, source, target, children
         self._first, self._last = bisect_right(words.ends, target[0]), bisect_left(words.starts, target[1])
         self._taken = bytearray(max(self._last - self._first, 0))  # A flag for each word.
 
-    def divide(self) -> list[Span]:
+    def divide(self) -> list[Range]:
         """Children take their best runs of words, the surest first. The rest make do with what is left."""
-        spans: dict[int, Span] = {}
+        spans: dict[int, Range] = {}
         wordy = [index for index, (start, end) in enumerate(self._children) if start < end]
         for index in sorted(wordy, key=lambda index: self._doubt(self._children[index])):
             child = self._children[index]
@@ -119,10 +120,10 @@ class _Room:
         occupied = sorted(spans.values())
         return [spans.get(index) or self._point(start, occupied) for index, (start, _) in enumerate(self._children)]
 
-    def _doubt(self, child: Span) -> tuple[bool, int]:
+    def _doubt(self, child: Range) -> tuple[bool, int]:
         return not any(word in self._words.known for _, _, word in self._words.links_of(child)), child[1] - child[0]
 
-    def _best_run(self, child: Span) -> tuple[int, int] | None:
+    def _best_run(self, child: Range) -> tuple[int, int] | None:
         """The free words in a row with the most weight linked into the child, less what is linked elsewhere."""
         words = self._words
         inside = Counter(word for _, _, word in words.links_of(child) if self._is_free(word, word))
@@ -139,7 +140,7 @@ class _Room:
             previous = word
         return best
 
-    def _spare_word(self, child: Span) -> int | None:
+    def _spare_word(self, child: Range) -> int | None:
         """For a child that lost its words or had none: a free word beside its neighbours' translations."""
         words = self._words
         near = bisect_right(words.ends, self._point(child[0], [])[0])
@@ -154,7 +155,7 @@ class _Room:
     def _occupy(self, first: int, last: int) -> None:
         self._taken[first - self._first : last + 1 - self._first] = b"\1" * (last + 1 - first)
 
-    def _take(self, child: Span, first: int, last: int) -> Span:
+    def _take(self, child: Range, first: int, last: int) -> Range:
         """The run's characters, less punctuation that the source leaves outside, and less additions to copied text."""
         words, (source_start, source_end) = self._words, child
         while first < last and words.is_sign(first) and words.source[source_start].isalnum():
@@ -175,7 +176,7 @@ class _Room:
         start = max(start, self._target[0])
         return start, max(start, min(end, self._target[1]))
 
-    def _point(self, position: int, occupied: list[Span]) -> Span:
+    def _point(self, position: int, occupied: list[Range]) -> Range:
         """After the translation of the word that it clings to; else before that of the next word."""
         words, (low, high) = self._words, self._target
         following = words.first_link(position)
@@ -196,7 +197,7 @@ class _Room:
         return found, found
 
 
-def _trimmed(text: str, span: Span) -> Span:
+def _trimmed(text: str, span: Range) -> Range:
     start, end = span
     while start < end and text[end - 1].isspace():
         end -= 1

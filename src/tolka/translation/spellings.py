@@ -4,11 +4,11 @@ import bisect
 import functools
 import unicodedata
 import weakref
-from typing import Any
 
 from tolka.search.decoder import JOINS, OPENS
 from tolka.search.phrases import Phrase, Spellings
 from tolka.text.alphabet import UNSPACED
+from tolka.text.patterns import pattern
 from tolka.text.placeholders import find_invented
 from tolka.text.tokenizer import Tokenizer, pieces_of, starts_word
 
@@ -18,14 +18,6 @@ _ENDING_LETTERS = 3
 _COMPOUND_LETTERS = 5  # A longer word that starts with fewer letters of a term is most often another word.
 _INFLECTIONS = 5  # Of one spelling: each costs the search a little in every step.
 _REMEMBERED = 4096  # Phrases, for each vocabulary.
-
-
-@functools.cache
-def pattern(expression: str) -> Any:
-    """Importing `regex` would slow the start of every translation."""
-    import regex
-
-    return regex.compile(expression, regex.VERSION1)
 
 
 def find_uses(term: str, text: str) -> list[tuple[int, int]]:

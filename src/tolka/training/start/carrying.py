@@ -19,8 +19,8 @@ _BOUND_PARTS = {
     **dict.fromkeys(("feed_forward", "activation", "gated"), "feed_forward"),
     **dict.fromkeys(("tie_embeddings", "scale_embeddings", "scale_output", "output_bias"), "embeddings"),
     **dict.fromkeys(("relative_buckets", "relative_distance"), "self_attention"),
-    **{f"{stack}.heads": f"{stack}.attention" for stack in ("encoder", "decoder")},
-    **{f"{stack}.feed_forward": f"{stack}.feed_forward" for stack in ("encoder", "decoder")},
+    **{f"{stack}.heads": f"{stack}.attention" for stack in STACKS},
+    **{f"{stack}.feed_forward": f"{stack}.feed_forward" for stack in STACKS},
     **{f"{stack}.attention": f"{stack}.self_attention" for stack in STACKS},
     **{f"{stack}.groups": stack for stack in STACKS},
     # A trained model can learn to live with another reach, or with a new branch.

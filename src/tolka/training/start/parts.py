@@ -29,8 +29,9 @@ def select(model: Transformer, parts: str) -> set[str]:
     for part in asked:
         if part not in members:
             broad = ", ".join(name for name in ("all", *STACKS, *_KINDS) if name in members)
-            counts = {name: model.config.stack(name).groups or model.config.stack(name).layers for name in STACKS}
-            layers = " and ".join(f"{name}.0 to {name}.{count - 1}" for name, count in counts.items())
+            layers = " and ".join(
+                f"{name}.0 to {name}.{model.config.stack(name).distinct_layers - 1}" for name in STACKS
+            )
             raise TolkaError(
                 f"the model has no part {part!r}; choose from {broad}, the layers {layers}, "
                 "or a kind within a stack or a layer, such as decoder.cross_attention or encoder.0.norms"
