@@ -5,23 +5,21 @@ import hashlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import event
 from numba.extending import register_jitable
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 logger = logging.getLogger(__name__)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only other compiled functions call, and that allocates nothing."""
     return cast(Function, register_jitable(error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function))
 
 
-def entry_point(function: Function) -> Function:
+def entry_point[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL, allocates nothing and is cached on disk."""
     compiler = functools.partial(numba.njit, error_model="numpy", nogil=True, no_cfunc_wrapper=True, _nrt=False)
     try:

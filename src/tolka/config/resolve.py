@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -15,7 +15,6 @@ from tolka.config.presets import PRESETS
 from tolka.config.training import Settings
 from tolka.errors import TolkaError, require_choice
 
-Group = TypeVar("Group", bound=Config)
 _GATED = {"swiglu": "swish", "geglu": "gelu", "reglu": "relu"}  # Shazeer's names for gated feed-forward layers.
 
 
@@ -40,7 +39,7 @@ def resolve_settings(preset: str, overrides: Mapping[str, object]) -> Settings:
     return overridden(Settings(), {**PRESETS[preset], **overrides})
 
 
-def overridden(defaults: Group, overrides: Mapping[str, object]) -> Group:
+def overridden[Group: Config](defaults: Group, overrides: Mapping[str, object]) -> Group:
     """A checked copy of some settings, with changes by dotted name."""
     tree = msgspec.to_builtins(defaults)
     for name, value in checked_values(type(defaults), overrides).items():

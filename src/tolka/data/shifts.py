@@ -6,14 +6,14 @@ together, and how far a line resembles the one before it when its translation do
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float32]
-Traits: TypeAlias = NDArray[np.uint16]  # [trait, line]: length on a log scale, marks, then the classes.
+type Floats = NDArray[np.float32]
+type Traits = NDArray[np.uint16]  # [trait, line]: length on a log scale, marks, then the classes.
 
 TRAITS = 5
 

@@ -6,7 +6,7 @@ byte-order mark and with its own line ends, and raises `TolkaError` if it cannot
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from tolka.text.spans import Annotated
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 100  # Elements, lists or quotes inside one another.
 BLOCK_TEXTS = 4096  # Enough to keep batches full, and few enough to bound the memory that results take.
-
-_Item = TypeVar("_Item")
 
 
 class Translate(Protocol):
@@ -32,7 +30,7 @@ class Translate(Protocol):
         """A warning of the format's own."""
 
 
-def blocks(items: Iterable[_Item]) -> Iterator[list[_Item]]:
+def blocks[Item](items: Iterable[Item]) -> Iterator[list[Item]]:
     iterator = iter(items)
     while block := list(islice(iterator, BLOCK_TEXTS)):
         yield block

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import pairwise
 from string import punctuation
-from typing import TypeVar
 
 import regex
 
@@ -94,15 +93,12 @@ class Block:
     line: int
 
 
-_Block = TypeVar("_Block", bound=Block)
-
-
-def translate_blocks(blocks: Iterable[_Block], translate: Translate) -> Iterator[_Block]:
-    waiting: list[_Block] = []
+def translate_blocks[Kind: Block](blocks: Iterable[Kind], translate: Translate) -> Iterator[Kind]:
+    waiting: list[Kind] = []
     cuts: list[tuple[list[Piece], list[_Passage]]] = []
     passages: list[_Passage] = []
 
-    def finish() -> Iterator[_Block]:
+    def finish[Kind: Block]() -> Iterator[Kind]:
         _translate(passages, translate)
         for pieces, own in cuts:
             _splice(pieces, own)

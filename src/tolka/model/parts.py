@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float32]
-Integers: TypeAlias = NDArray[np.int64]
-Weights: TypeAlias = Mapping[str, Floats]
+type Floats = NDArray[np.float32]
+type Integers = NDArray[np.int64]
+type Weights = Mapping[str, Floats]
 
 
 @dataclass(frozen=True)

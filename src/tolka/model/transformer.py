@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import TypeAlias
 
 from tolka.config.model import ModelConfig
 from tolka.model.layers import CrossAttention, FeedForward, SelfAttention
 from tolka.model.operations import Batch, Memory, Operations, Tensor
 from tolka.model.parts import Embedding, Linear, Norm, Parameter, parameters_of
 
-Layer: TypeAlias = Sequence[Callable[[Tensor, Tensor], Tensor]]  # Its sublayers, as functions of x and skip.
+type Layer = Sequence[Callable[[Tensor, Tensor], Tensor]]  # Its sublayers, as functions of x and skip.
 
 
 @dataclass(frozen=True)

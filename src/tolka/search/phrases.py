@@ -1,7 +1,7 @@
 """Phrases that a translation must hold, and the tables in which the compiled steps follow them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from tolka.model.parts import Integers
 from tolka.search.state import Records
 
-Spellings: TypeAlias = tuple[tuple[int, ...], ...]
-Bytes: TypeAlias = NDArray[np.uint8]
+type Spellings = tuple[tuple[int, ...], ...]
+type Bytes = NDArray[np.uint8]
 
 NONE = -1
 FIRST, LATER, ATTACHED = 1, 2, 4  # Flags for where a spelling may start.

@@ -1,12 +1,12 @@
 """The arrays of a search, which Python and the compiled steps share."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Records: TypeAlias = NDArray[Any]
-Record: TypeAlias = Any
+type Records = NDArray[Any]
+type Record = Any
 
 STOP_RULES = {"first": 0, "unlikely": 1, "never": 2}
 STOP_FIRST, STOP_UNLIKELY, STOP_NEVER = STOP_RULES.values()

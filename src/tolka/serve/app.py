@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.resources import files
-from typing import TypeVar
 
 from fastapi import FastAPI, Request
 from fastapi.middleware.cors import CORSMiddleware
@@ -36,8 +35,6 @@ _PAGE_HEADERS = {
     "Cache-Control": "no-cache",
 }
 
-_Fields = TypeVar("_Fields", bound=schemas.Fields)
-
 
 def create_app(models: Models, access: Access, limits: Limits) -> FastAPI:
     metrics, service, languages = Metrics(), Service(models, limits), models.languages()
@@ -45,7 +42,7 @@ def create_app(models: Models, access: Access, limits: Limits) -> FastAPI:
     metrics.accepted.set_function(lambda: queue.accepted)
     app = _empty_app(access, metrics)
 
-    async def read(request: Request, kind: type[_Fields]) -> _Fields:
+    async def read[Kind: schemas.Fields](request: Request, kind: type[Kind]) -> Kind:
         fields = await reader.fields(request, with_file=kind is schemas.FileFields)
         check_key(access.keys, fields.get("api_key"), request.headers)
         return validated(kind, fields)

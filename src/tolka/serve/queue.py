@@ -4,7 +4,6 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -14,8 +13,6 @@ from tolka.translation.scheduler import check_cancel
 _LONG, _HUGE = 2**12, 2**16  # Characters from which a request counts as such.
 _LONG_THREADS = 4  # And as many for huge requests, which may hold theirs for an hour.
 _THREADS_FOR_A_WORKER = 48  # Each has at least a sentence in progress, so this many fill a batch.
-
-_Result = TypeVar("_Result")
 
 
 def busy() -> HTTPException:
@@ -32,13 +29,13 @@ class Queue:
         self._huge = ThreadPoolExecutor(_LONG_THREADS, "tolka-huge-request")
         self.accepted = self._long_accepted = 0
 
-    async def run(self, request: Request, size: int, work: Callable[[threading.Event], _Result]) -> _Result:
+    async def run[Result](self, request: Request, size: int, work: Callable[[threading.Event], Result]) -> Result:
         """The event is set if the client leaves. The request's body must have been read."""
         long, cancel = size >= _LONG, threading.Event()
         if self.accepted >= self._places or (long and self._long_accepted >= self._long_places):
             raise busy()
 
-        def work_unless_cancelled() -> _Result:
+        def work_unless_cancelled[Result]() -> Result:
             check_cancel(cancel)
             return work(cancel)
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ValidationError
@@ -23,8 +23,6 @@ _DRAIN_SECONDS = 1
 _ARRIVING_BYTES = 2**28  # Of all unfinished bodies together. They hold no place in the queue, and may lack a key.
 _SMALL_BYTES = 2**16  # A body that is let in even then.
 _NOT_UTF8 = "the request's fields are not UTF-8"
-
-_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Upload(NamedTuple):
@@ -86,7 +84,7 @@ class Reader:
         raise refusal
 
 
-def validated(model: type[_Model], fields: dict[str, Any]) -> _Model:
+def validated[Model: BaseModel](model: type[Model], fields: dict[str, Any]) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import msgspec
 import numpy as np
@@ -18,7 +17,7 @@ from tolka.training.validation import DevScore
 CHECKPOINT_VERSION = 1
 _VERSION_KEY, _STATE_KEY = "tolka_checkpoint", "state"
 
-Tensors: TypeAlias = dict[str, np.ndarray]
+type Tensors = dict[str, np.ndarray]
 
 
 class RunState(msgspec.Struct):

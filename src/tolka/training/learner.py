@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,7 +26,6 @@ from tolka.training.precision import DTYPES, choose_precision, fastest_float
 from tolka.training.trainable import Trainable
 
 logger = logging.getLogger(__name__)
-_Result = TypeVar("_Result")
 _Parts = Iterator[TokenPairs]
 _MEMORY_ADVICE = "try train.gradient_checkpointing=true, a lower model.max_length or a smaller model"
 
@@ -151,7 +150,7 @@ class Learner:
                 raise
             raise TolkaError("out of memory in the optimiser: try finetune.lora_rank or a smaller model") from error
 
-    def _within_memory(self, pairs: TokenPairs, passes: Callable[[_Parts], _Result]) -> _Result:
+    def _within_memory[Result](self, pairs: TokenPairs, passes: Callable[[_Parts], Result]) -> Result:
         """Starts all passes again, smaller, when one fails: it may have added a part of its gradient."""
         while True:
             part = pairs

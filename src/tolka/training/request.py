@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tolka.config.resolve import checked_values, resolve_settings
 from tolka.config.training import Settings
@@ -17,8 +17,8 @@ from tolka.files import PathLike
 from tolka.model.combinations import check_combination
 from tolka.text.languages import check_language_code
 
-Files: TypeAlias = PathLike | Sequence[PathLike]
-Corpora: TypeAlias = Files | Sequence[Files]
+type Files = PathLike | Sequence[PathLike]
+type Corpora = Files | Sequence[Files]
 
 _LANGUAGE_PAIR = re.compile(r"([A-Za-z][\w-]+):([A-Za-z][\w-]+)")
 _WEIGHTS = 1e-6, 1e6

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import attrgetter
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from tolka.errors import TolkaError
 from tolka.store.stored import StoredModel
@@ -40,7 +40,6 @@ _MOST_LETTERS = 20  # For each token. A sentence with more is too long without f
 _CHANTED_PAIRS = 4
 _MOST_WARNINGS = 20
 _START = attrgetter("start")
-_Placed = TypeVar("_Placed", Span, "Term")
 
 
 @dataclass(slots=True)
@@ -235,7 +234,7 @@ def _with_tags(passage: Passage, start: int, end: int) -> tuple[int, int, list[S
     return first, last, [span.moved(-first) for span in _within(passage.spans, first, last)]
 
 
-def _within(items: Sequence[_Placed], start: int, end: int) -> Sequence[_Placed]:
+def _within[Placed: (Span, "Term")](items: Sequence[Placed], start: int, end: int) -> Sequence[Placed]:
     """Those that start there."""
     return items[bisect_left(items, start, key=_START) : bisect_left(items, end, key=_START)]
 

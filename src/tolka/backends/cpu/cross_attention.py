@@ -51,7 +51,7 @@ class CrossAttentionReader:
         scales = np.array([site.scale for site, _ in self._recorder.queries], np.float32)[:, None, None, None]
         for query, key in zip(queries, keys, strict=True):
             scores = scales * (query @ key.swapaxes(2, 3))
-            weights = np.exp(scores - scores.max(axis=3, keepdims=True))
+            weights: Floats = np.exp(scores - scores.max(axis=3, keepdims=True))
             yield weights / weights.sum(axis=3, keepdims=True)
 
 

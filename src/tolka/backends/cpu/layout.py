@@ -12,7 +12,7 @@ to whole vectors. Each target token has a cell: for each site, [key, value][key 
 by `store_pair` and starting at cell[offset].
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from tolka.backends.cpu.simd.processor import LANES, PANEL
 from tolka.config.decoding import MAX_BEAM
 from tolka.jit import kernel
 
-Record: TypeAlias = Any  # An element of a structured array, as Numba sees it.
+type Record = Any  # An element of a structured array, as Numba sees it.
 
 EMBED, NORM, QUANTISE, LINEAR, THIN, SPARSE, REMEMBER, ATTEND, SURVEY, CHOOSE, COMBINE, POSITION = range(12)
 ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2, "gelu_tanh": 3, "swish": 4}

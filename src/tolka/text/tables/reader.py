@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, cast
 
 from xopen import xopen
 
@@ -22,7 +22,7 @@ class Skipped(NamedTuple):
     reason: str  # Follows "entries".
 
 
-Entry: TypeAlias = tuple[int, str, str] | Skipped  # A line number, the source and the target.
+type Entry = tuple[int, str, str] | Skipped  # A line number, the source and the target.
 
 
 @dataclass

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, tee
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tolka.errors import TolkaError
 from tolka.text.tables.labels import Label, choose_sides, describe_mismatch, read_label
 from tolka.text.tables.reader import Entry, Reader, Skipped, extension, one_line, read_lines
 
-Row: TypeAlias = tuple[int, list[str]]  # The line on which it starts, and its cells.
+type Row = tuple[int, list[str]]  # The line on which it starts, and its cells.
 
 ABOVE_TABLE = "above the table"
 

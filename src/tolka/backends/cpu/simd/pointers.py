@@ -1,15 +1,15 @@
 """Typed pointers: `p + n` and `p[n]` count in elements, and nothing is checked."""
 
 import operator
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-Pointer: TypeAlias = Any
-Definition: TypeAlias = Any  # What an intrinsic returns to Numba: a signature and a code generator.
+type Pointer = Any
+type Definition = Any  # What an intrinsic returns to Numba: a signature and a code generator.
 
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
 

@@ -5,7 +5,7 @@ A pointer to uint16 points to bfloat16 values: `load` widens them and `store` ro
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -15,7 +15,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from tolka.backends.cpu.simd.pointers import F32, I16, I32, I64, Definition, call
 from tolka.backends.cpu.simd.processor import ACTIVATION_OFFSET, LANES
 
-Vector: TypeAlias = Any
+type Vector = Any
 
 FLOATS, INTEGERS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
 _HIGH_HALF = INTEGERS(-(2**16))
