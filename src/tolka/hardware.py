@@ -4,9 +4,11 @@ import ctypes
 import math
 import os
 import platform
+import re
+from importlib.util import find_spec
 from pathlib import Path
 
-from tolka.errors import require_count
+from tolka.errors import TolkaError, require_count, require_torch
 
 MAX_THREADS = 1024
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
@@ -19,6 +21,33 @@ def resolve_threads(requested: int | None) -> int:
         return requested
     visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(visible, container_quota() or visible)
+
+
+def resolve_device(requested: str) -> str:
+    """`cpu` or `cuda:N`. For `auto`, PyTorch is imported only where NVIDIA's driver shows a GPU."""
+    if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", str(requested))):
+        raise TolkaError(f"unknown device {requested!r}; choose from auto, cpu, cuda, cuda:N")
+    if requested == "cpu" or (requested == "auto" and not (_driver_shows_gpu() and find_spec("torch"))):
+        return "cpu"
+    require_torch(f"the device {requested}")
+    index, count = int(match[1] or 0), gpu_count()
+    if index < count:
+        return f"cuda:{index}"
+    if requested == "auto":
+        return "cpu"
+    raise TolkaError(f"there is no device {requested}: PyTorch finds {count or 'no'} GPU{'s' * (count > 1)} here")
+
+
+def gpu_count() -> int:
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _driver_shows_gpu() -> bool:
+    """By the driver's device on Linux, or by the one through which Windows lends its GPU to WSL."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not hidden and any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg"))
 
 
 def physical_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> float:

@@ -98,7 +98,7 @@ def translate_blocks[Kind: Block](blocks: Iterable[Kind], translate: Translate) 
     cuts: list[tuple[list[Piece], list[_Passage]]] = []
     passages: list[_Passage] = []
 
-    def finish[Kind: Block]() -> Iterator[Kind]:
+    def finish() -> Iterator[Kind]:
         _translate(passages, translate)
         for pieces, own in cuts:
             _splice(pieces, own)

@@ -10,7 +10,7 @@ from tolka.model.layers import CrossAttention, FeedForward, SelfAttention
 from tolka.model.operations import Batch, Memory, Operations, Tensor
 from tolka.model.parts import Embedding, Linear, Norm, Parameter, parameters_of
 
-type Layer = Sequence[Callable[[Tensor, Tensor], Tensor]]  # Its sublayers, as functions of x and skip.
+type Layer[Tensor] = Sequence[Callable[[Tensor, Tensor], Tensor]]  # Its sublayers, as functions of x and skip.
 
 
 @dataclass(frozen=True)

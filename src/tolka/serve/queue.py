@@ -35,7 +35,7 @@ class Queue:
         if self.accepted >= self._places or (long and self._long_accepted >= self._long_places):
             raise busy()
 
-        def work_unless_cancelled[Result]() -> Result:
+        def work_unless_cancelled() -> Result:
             check_cancel(cancel)
             return work(cancel)
 
