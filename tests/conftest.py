@@ -17,6 +17,10 @@ from tolka.store.stored import StoredModel
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 T5_SMALL = "google-t5/t5-small"
+# The tests are of the CPU, whatever the machine has. There Triton's interpreter runs the GPU's kernels.
+ON_GPU = bool(os.environ.get("TOLKA_TEST_GPU"))
+if not ON_GPU:
+    os.environ |= {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
 QUICK_MODEL = {
     "model.width": 64,
     "model.heads": 2,
@@ -25,6 +29,11 @@ QUICK_MODEL = {
     "model.decoder.layers": 2,
     "train.batch_tokens": 700,
 }
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not ON_GPU:
+        pytest.skip("needs an NVIDIA GPU: run benchmarks/gpu.sh on a machine that has one")
 
 
 @pytest.fixture(scope="session", autouse=True)

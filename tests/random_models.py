@@ -55,6 +55,9 @@ def spread(logits):
 
 
 def make_decoder(model, weights, backend):
+    """`backend` is `torch`, a precision of the CPU engine, or a function that makes an engine."""
+    if callable(backend):
+        return backend(model, weights).decoder()
     return (TorchEngine(model, weights, 1) if backend == "torch" else CpuEngine(model, weights, backend, 1)).decoder()
 
 

@@ -47,12 +47,12 @@ MODELS = {
 each_model = pytest.mark.parametrize("settings", MODELS.values(), ids=MODELS)
 
 
-def check_stepwise(model, weights, steps=36):
+def check_stepwise(model, weights, steps=36, backends=None):
     """Sentences join and leave, and beams are reordered."""
     random = np.random.default_rng(0)
     sources = dict(zip([4, 0, 2], random_sentences(random, [37, 1, 81]), strict=True))
     joins, leaves = {0: [4, 0], 7: [2]}, {12: [4]}
-    backends = ["torch"] if unsupported(model.config) else ["torch", "float32"]
+    backends = backends or (["torch"] if unsupported(model.config) else ["torch", "float32"])
     decoders, beams = [make_decoder(model, weights, each) for each in backends], {}  # Slot to [(row before, prefix)].
     for step in range(steps):
         beams = {
@@ -74,7 +74,7 @@ def check_stepwise(model, weights, steps=36):
         if step % 7 == 0 or step == steps - 1:  # A wrong cache stays wrong.
             expected = full_pass(model, weights, [sources[slot] for slot in slots], prefixes)[lengths.cumsum() - 1]
             for backend, logits in zip(backends, actual, strict=True):
-                np.testing.assert_allclose(logits, expected, atol=2e-4 * max(1, expected.std()), err_msg=backend)
+                np.testing.assert_allclose(logits, expected, atol=2e-4 * max(1, expected.std()), err_msg=str(backend))
         beams = {slot: [(row, each[2]) for row, each in enumerate(flat) if each[0] == slot] for slot in beams}
 
 

@@ -44,6 +44,13 @@ def gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def half_precision(device: str) -> str:
+    """bfloat16 cannot overflow, but GPUs before Ampere lack it."""
+    import torch
+
+    return "bfloat16" if torch.cuda.get_device_capability(device) >= (8, 0) else "float16"
+
+
 def _driver_shows_gpu() -> bool:
     """By the driver's device on Linux, or by the one through which Windows lends its GPU to WSL."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tolka.model.parts import Floats
 from tolka.search.decoder import ModelDecoder
@@ -10,7 +10,17 @@ from tolka.search.decoder import ModelDecoder
 Sentences = Sequence[Sequence[int]]
 
 
+class BatchSizes(NamedTuple):
+    """The defaults suit a CPU."""
+
+    rows: int = 128  # Hypotheses in a batch: enough that arithmetic, not reading weights, sets the pace.
+    tokens: int = 4096  # Source tokens in a batch, which bounds its caches.
+    encoded: int = 384  # Source tokens encoded together: few enough to stay in the processor's cache.
+
+
 class Engine(Protocol):
+    sizes: BatchSizes
+
     def decoder(self) -> ModelDecoder:
         """An empty one, for one thread at a time."""
 

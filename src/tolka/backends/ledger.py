@@ -46,8 +46,17 @@ class CellPool:
         cells, self._free = self._free[:count], self._free[count:]
         return cells
 
-    def release(self, slot: int) -> None:
-        self.owners[self.owners == slot] = _FREE
+    def give(self, owners: Integers) -> Integers:
+        """A cell for each of these slots."""
+        cells = self.take(len(owners))
+        self.owners[cells] = owners
+        return cells
+
+    def release(self, slots: Sequence[int]) -> None:
+        if slots:
+            released = np.zeros(max(slots) + 1, bool)
+            released[list(slots)] = True
+            _release(self.owners, released)
 
 
 class Ledger:
@@ -68,14 +77,20 @@ class Ledger:
         return cells
 
     def release(self, slots: Sequence[int]) -> None:
-        for slot in slots:
-            self.pool.release(slot)
+        self.pool.release(slots)
 
 
 def grown(array: NDArray[Any], needed: int) -> NDArray[Any]:
     grown = np.zeros((2 * needed, *array.shape[1:]), array.dtype)
     grown[: len(array)] = array
     return grown
+
+
+@entry_point
+def _release(owners: Integers, released: NDArray[np.bool_]) -> None:
+    for cell in range(len(owners)):
+        if 0 <= owners[cell] < len(released) and released[owners[cell]]:
+            owners[cell] = _FREE
 
 
 @entry_point

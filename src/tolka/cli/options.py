@@ -59,8 +59,8 @@ def add_model(parser: argparse.ArgumentParser, required: bool = True) -> None:
 
 
 def add_engine(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--precision", metavar="P", help="int8 (default) or float32")
-    parser.add_argument("--device", default="auto", metavar="D", help="auto (default) or cpu")
+    parser.add_argument("--precision", metavar="P", help="default: int8, or bfloat16 on a GPU; float32 is exact")
+    parser.add_argument("--device", default="auto", metavar="D", help="auto (default), cpu, cuda or cuda:N")
     parser.add_argument("--backend", default="auto", metavar="B", help="auto (default), cpu or torch, the reference")
     add_threads(parser)
 

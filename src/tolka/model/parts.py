@@ -151,12 +151,16 @@ class Site:
 
 
 def parameters_of(part: object) -> Iterator[Parameter]:
-    """Every parameter in a part or a tuple of parts. A shared one comes once for each use."""
-    if isinstance(part, Parameter):
+    return parts_of(part, Parameter)
+
+
+def parts_of[Part](part: object, kind: type[Part]) -> Iterator[Part]:
+    """All of a kind in a part or a tuple of parts. A shared one comes once for each use."""
+    if isinstance(part, kind):
         yield part
     elif isinstance(part, tuple):
         for member in part:
-            yield from parameters_of(member)
+            yield from parts_of(member, kind)
     elif is_dataclass(part):
         for each in fields(part):
-            yield from parameters_of(getattr(part, each.name))
+            yield from parts_of(getattr(part, each.name), kind)

@@ -26,6 +26,7 @@ class Muon(torch.optim.Optimizer):
         groups = [{"params": members, "shape": shape} for shape, members in by_shape.items()]
         super().__init__(groups, {"lr": 0.0, "weight_decay": weight_decay})
         self._dtype = dtype
+        self.found_inf: Tensor | None = None  # As in PyTorch's fused optimisers: 1 makes a step do nothing.
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -35,12 +36,16 @@ class Muon(torch.optim.Optimizer):
             if not (state := self.state[matrices[0]]):
                 state["momentum"] = torch.zeros_like(gradient)
             momentum = state["momentum"]
+            decay = group["lr"] * group["weight_decay"]
+            if self.found_inf is not None:
+                gradient, decay = gradient.where(self.found_inf == 0, momentum), decay * (1 - self.found_inf)
             momentum.lerp_(gradient, 1 - _MOMENTUM)
             update = _orthogonalise(gradient.lerp_(momentum, _MOMENTUM), self._dtype).flatten(0, 1)
+            update = update if self.found_inf is None else update * (1 - self.found_inf)
             # This gives the update the size of a typical Adam update, so that both optimisers share one rate.
             size = group["lr"] * 0.2 * max(shape) ** 0.5
-            for matrix, change in zip(matrices, update.split([len(matrix) for matrix in matrices]), strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(change, alpha=size)
+            torch._foreach_mul_(matrices, 1 - decay)
+            torch._foreach_sub_(matrices, update.split([len(matrix) for matrix in matrices]), alpha=size)
 
 
 def _orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:

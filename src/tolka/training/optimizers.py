@@ -33,15 +33,17 @@ class Optimizers:
             self.members.append(Muon(matrices, config.weight_decay, torch.float32 if dtype == torch.float16 else dtype))
         self._tensors = {parameter.name: value for parameter, value in trained.items()}
 
-    def step(self, rate: float) -> None:
+    def step(self, rate: float, broken: Tensor | None = None) -> None:
+        """Nothing changes if `broken`, a tensor on the device, is 1. Fused Adam takes it as a scaler would give it."""
         for optimizer in self.members:
+            optimizer.found_inf = broken  # type: ignore[attr-defined]
             for group in optimizer.param_groups:
                 group["lr"] = rate
             optimizer.step()
 
     def state(self) -> dict[str, np.ndarray]:
         return {
-            f"optimizer/{index}/{name}/{key}": entry.numpy().copy()
+            f"optimizer/{index}/{name}/{key}": entry.cpu().numpy().copy()
             for index, optimizer in enumerate(self.members)
             for name, value in self._tensors.items()
             for key, entry in optimizer.state.get(value, {}).items()
@@ -53,4 +55,5 @@ class Optimizers:
         for path in state:
             if path.startswith("optimizer/"):
                 _, index, name, key = path.split("/")
-                self.members[int(index)].state[self._tensors[name]][key] = torch.tensor(state[path])
+                value = self._tensors[name]
+                self.members[int(index)].state[value][key] = torch.tensor(state[path], device=value.device)

@@ -17,11 +17,13 @@ from tolka.training.start.parts import select
 class Trainable:
     """A table or bias that is otherwise fixed still learns from its row in `first_new_rows` on."""
 
-    def __init__(self, model: StoredModel, config: FinetuneConfig, first_new_rows: Mapping[str, int]) -> None:
+    def __init__(
+        self, model: StoredModel, config: FinetuneConfig, first_new_rows: Mapping[str, int], device: str = "cpu"
+    ) -> None:
         self.transformer = model.transformer
         frozen, given = select(self.transformer, config.freeze), set(model.weights)
         self.frozen = frozen
-        self.weights = TransformerModule(self.transformer, model.weights).tensors()
+        self.weights = TransformerModule(self.transformer, model.weights).to(device).tensors()
         self.branches: dict[str, Branch] = {}  # By the name of the matrix.
         self.trained: dict[Parameter, Tensor] = {}  # What the optimisers change.
         measured = {parameter.name for parameter in self.transformer.parameters() if not parameter.learned}
@@ -46,18 +48,18 @@ class Trainable:
 
     @torch.no_grad()
     def merged(self) -> dict[str, Floats]:
-        """Those without a branch share the memory of the weights in training."""
+        """On a CPU, those without a branch share the memory of the weights in training."""
         merged = {name: value.detach() for name, value in self.weights.items()}
         for name, (down, up, scale) in self.branches.items():
             merged[name] = torch.addmm(merged[name], up, down, alpha=scale)
-        return {name: value.numpy() for name, value in merged.items()}
+        return {name: value.cpu().numpy() for name, value in merged.items()}
 
     def _add_branch(self, matrix: Parameter, rank: int, alpha: float) -> None:
-        outputs, inputs = matrix.shape
+        (outputs, inputs), device = matrix.shape, self.weights[matrix.name].device
         if rank > max(matrix.shape):
             raise TolkaError(f"finetune.lora_rank={rank} is more than the size of {matrix.name}, {outputs} x {inputs}")
-        down = nn.Parameter(torch.empty(rank, inputs).uniform_(-(inputs**-0.5), inputs**-0.5))
-        up = nn.Parameter(torch.zeros(outputs, rank))
+        down = nn.Parameter(torch.empty(rank, inputs).uniform_(-(inputs**-0.5), inputs**-0.5).to(device))
+        up = nn.Parameter(torch.zeros(outputs, rank, device=device))
         self.branches[matrix.name] = Branch(down, up, alpha / rank)
         self.trained[Parameter(f"{matrix.name}.down", (rank, inputs), "matrix")] = down
         self.trained[Parameter(f"{matrix.name}.up", (outputs, rank), "matrix", matrix.blocks)] = up

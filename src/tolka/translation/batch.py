@@ -10,13 +10,12 @@ from operator import attrgetter
 import msgspec
 import numpy as np
 
+from tolka.backends.engine import BatchSizes
 from tolka.search.beam import BeamSearch, Hypothesis, SearchRules, Task
 from tolka.search.decoder import ModelDecoder
 from tolka.search.dense import DenseDecoder
 
-_BATCH_ROWS = 128  # Hypotheses in a batch: enough that arithmetic, not reading weights, sets the pace.
-_BATCH_TOKENS = 4096  # Source tokens in a batch, which bounds its caches.
-_ENCODER_TOKENS = 384  # Source tokens encoded together: few enough to stay in the processor's cache.
+_SMALL_JOB = 128  # Sentences.
 _REFILL_BELOW = 0.8  # Waiting for this much room lets several sources share a pass of the encoder.
 
 
@@ -32,11 +31,11 @@ class Job:
 
 
 class Lane:
-    def __init__(self, rules: SearchRules, sentences: int, private: bool) -> None:
-        self.width, self._private = rules.decoding.width, private
+    def __init__(self, rules: SearchRules, sentences: int, private: bool, sizes: BatchSizes) -> None:
+        self.width, self._private, self.sizes = rules.decoding.width, private, sizes
         self._whole_beam = msgspec.structs.replace(rules.decoding, n_best=self.width)
         # Returning the whole beam lets in jobs with any `n_best`, such as retries, but would slow a large job.
-        self.rules = replace(rules, decoding=self._whole_beam) if sentences <= _BATCH_ROWS else rules
+        self.rules = replace(rules, decoding=self._whole_beam) if sentences <= _SMALL_JOB else rules
         self.jobs: tuple[Job, ...] = ()  # Replaced, never changed, so that workers may read it without the lock.
         self.batches: list[Batch] = []
 
@@ -62,7 +61,7 @@ class Batch:
     def __init__(self, lane: Lane) -> None:
         self.lane, self.decoders = lane, list[ModelDecoder]()
         self.running: dict[int, tuple[Job, int]] = {}  # Each sentence's job and its place there, by its key.
-        self._slots = max(1, _BATCH_ROWS // lane.width)
+        self._slots = max(1, lane.sizes.rows // lane.width)
         self._capacity = self._slots + -(-self._slots // 2)  # With a reserve for jobs that have nothing in progress.
         self._keys, self._tokens = count(), 0
         self._checked = lane.jobs  # No job can have been abandoned while these are the lane's.
@@ -82,16 +81,18 @@ class Batch:
             self.open(spare.decoders, max_length)
 
     def is_hungry(self) -> bool:
-        return len(self.running) <= _REFILL_BELOW * self._slots and self._tokens <= _REFILL_BELOW * _BATCH_TOKENS
+        return (
+            len(self.running) <= _REFILL_BELOW * self._slots and self._tokens <= _REFILL_BELOW * self.lane.sizes.tokens
+        )
 
     def take(self, hungry: bool) -> list[int]:
         """Claim sources for one pass of the encoder, each from the job that has the fewest in progress."""
         lane, keys, before = self.lane, list[int](), self._tokens
         most = min(self._capacity, -(-lane.unfinished() // len(lane.batches)))
         jobs = lane.waiting()
-        while jobs and len(self.running) < most and self._tokens - before < _ENCODER_TOKENS:
+        while jobs and len(self.running) < most and self._tokens - before < lane.sizes.encoded:
             job = min(jobs, key=attrgetter("running"))
-            if job.running and not (hungry and len(self.running) < self._slots and self._tokens < _BATCH_TOKENS):
+            if job.running and not (hungry and len(self.running) < self._slots and self._tokens < lane.sizes.tokens):
                 break
             keys.append(next(self._keys))
             self.running[keys[-1]] = job, job.waiting[0]

@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from itertools import chain, repeat
 from weakref import WeakSet
 
-from tolka.backends.engine import Engine
+from tolka.backends.engine import BatchSizes, Engine
 from tolka.errors import TolkaError
 from tolka.search.beam import Hypothesis, SearchRules, Task
 from tolka.translation.batch import Batch, Job, Lane
@@ -58,9 +58,11 @@ class Scheduler:
         check_cancel(cancel)
         if not tasks:
             return []
+        # Whole distributions are handled on the host, whatever runs the model.
+        sizes = BatchSizes() if rules.decoding.samples or len(self._engines) > 1 else self._engines[0].sizes
         for private in chain([False], repeat(True)):  # Ctrl-C in another call can break even a private batch.
             job = Job(tasks, rules.decoding.n_best, cancel)
-            self._run(job, Lane(rules, len(tasks), private))
+            self._run(job, Lane(rules, len(tasks), private, sizes))
             if not isinstance(job.error, _SharedFailure):
                 break
         if job.error:

@@ -11,7 +11,7 @@ from tolka.files import PathLike
 from tolka.store.load import load_model
 from tolka.store.tensors import FileWeights
 from tolka.text.languages import describe_routes
-from tolka.translation.engines import choose_backend
+from tolka.translation.engines import choose_backend, choose_device
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class ModelInfo:
 def info(model: PathLike) -> ModelInfo:
     stored = load_model(model)
     assert isinstance(stored.weights, FileWeights)
-    routes, (backend, precision) = stored.manifest.routes, choose_backend([stored.manifest.model])
+    routes, (backend, precision, _) = stored.manifest.routes, choose_backend([stored.manifest.model], choose_device())
     return ModelInfo(
         family=stored.family,
         folder=str(stored.folder),

@@ -6,8 +6,7 @@ import threading
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from tolka.backends.cpu.engine import PRECISIONS
-from tolka.errors import TolkaError, require_choice
+from tolka.errors import TolkaError
 from tolka.files import PathLike
 from tolka.hardware import resolve_threads
 from tolka.search.beam import Hypothesis, SearchRules, Task
@@ -16,7 +15,7 @@ from tolka.store.stored import StoredModel
 from tolka.text.alphabet import Alphabet
 from tolka.text.languages import UNSTATED, Direction, choose_direction
 from tolka.text.spans import Annotated, Range
-from tolka.translation.engines import BACKENDS, choose_backend, make_engine
+from tolka.translation.engines import choose_backend, choose_device, make_engine
 from tolka.translation.readings import Reader
 from tolka.translation.restoring import needs_alignment
 from tolka.translation.results import Translation, Writer
@@ -40,8 +39,8 @@ class Translator:
 
     Args:
         model: a tolka model folder, a Hugging Face folder or a hub name; or a list of them, as an ensemble.
-        precision: `int8`, or `float32` for the model's exact output. The default is `int8` where the back end has it.
-        device: `cpu` or `auto`, which is the CPU too.
+        precision: `int8` on the CPU and `bfloat16` or `float16` on a GPU, or `float32` for the model's exact output.
+        device: `cpu`, `cuda` or `cuda:N`. `auto` takes any GPU, unless `int8` or `backend="cpu"` is named.
         threads: compute threads; by default one for each processor that the process is granted.
         backend: `cpu`, the fast engine, or `torch`, the float32 reference. `auto` takes the fast engine if it has all
             of the model's parts.
@@ -56,17 +55,15 @@ class Translator:
         threads: int | None = None,
         backend: str = "auto",
     ) -> None:
-        require_choice("device", device, ("auto", "cpu"))
-        require_choice("back end", backend, BACKENDS)
-        require_choice("precision", precision or "float32", PRECISIONS)
+        self.device = choose_device(device, backend, precision)
         self.threads = resolve_threads(threads)
         names = [model] if isinstance(model, str | os.PathLike | StoredModel) else list(model)
         members = [each if isinstance(each, StoredModel) else load_model(each) for each in names]
         if not members or not all(members[0].can_join(other) for other in members[1:]):
             raise TolkaError("an ensemble needs models with the same vocabulary, languages and length limit")
         self._model = members[0]
-        backend, self.precision = choose_backend([member.manifest.model for member in members], backend, precision)
-        self._engines = [make_engine(member, backend, self.precision, self.threads) for member in members]
+        choice = choose_backend([member.manifest.model for member in members], self.device, backend, precision)
+        self.precision, self._engines = choice.precision, [make_engine(each, choice, self.threads) for each in members]
         self._scheduler = Scheduler(self._engines, self._model.manifest.model.max_length)
         self._setups = functools.lru_cache(16, typed=True)(functools.partial(_make_setup, self._model))
         self._alphabet = Alphabet(self._model.source_tokenizer, self._model.target_tokenizer)

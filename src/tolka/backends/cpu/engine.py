@@ -11,7 +11,7 @@ from tolka.backends.cpu.cross_attention import CrossAttentionReader
 from tolka.backends.cpu.decoder import CpuDecoder
 from tolka.backends.cpu.layout import MAX_TEAM, Precision
 from tolka.backends.cpu.program import Program
-from tolka.backends.engine import Sentences
+from tolka.backends.engine import BatchSizes, Sentences
 from tolka.model.parts import Floats, Weights
 from tolka.model.transformer import Transformer
 from tolka.search.decoder import ModelDecoder
@@ -26,6 +26,8 @@ _WORTH_A_TEAM = 12_000_000  # Multiplications a step. Reading the weights makes 
 
 
 class CpuEngine:
+    sizes = BatchSizes()
+
     def __init__(
         self, model: Transformer, weights: Weights, precision: str, threads: int, identity: str | None = None
     ) -> None:

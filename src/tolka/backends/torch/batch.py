@@ -1,5 +1,6 @@
 """Packed batches, and the padded view of them that PyTorch's attention needs."""
 
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,25 @@ from torch import Tensor
 
 from tolka.model.parts import Integers
 
+CPU = torch.device("cpu")
+_resident: dict[tuple[int, torch.device], Tensor] = {}
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, so that the host does not wait for the device."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
+def resident(table: np.ndarray, device: torch.device) -> Tensor:
+    """A table that never changes. A GPU keeps its copy for as long as the table lives."""
+    if device.type == "cpu":
+        return torch.as_tensor(table)
+    if (key := (id(table), device)) not in _resident:
+        weakref.finalize(table, _resident.pop, key, None)
+        _resident.setdefault(key, torch.as_tensor(table, device=device))
+    return _resident[key]
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -15,6 +35,12 @@ class Grid:
 
     rows: Tensor  # The row at each place. Padding may name any row.
     real: Tensor  # False for padding.
+    offsets: Tensor  # [sentences + 1], int32: the running total of real places.
+
+    @classmethod
+    def of(cls, rows: np.ndarray, lengths: Integers, device: torch.device) -> "Grid":
+        real, offsets = np.arange(rows.shape[1]) < lengths[:, None], np.append(0, lengths).cumsum(dtype=np.int32)
+        return cls(upload(rows * real, device), upload(real, device), upload(offsets, device))
 
     def pad(self, x: Tensor) -> Tensor:
         """[rows, features] to [sentences, longest, features]."""
@@ -32,7 +58,12 @@ class PackedBatch:
 
     @classmethod
     def build(
-        cls, tokens: np.ndarray, offsets: Integers, positions: Integers | None = None, row_multiple: int = 1
+        cls,
+        tokens: np.ndarray,
+        offsets: Integers,
+        positions: Integers | None = None,
+        row_multiple: int = 1,
+        device: torch.device = CPU,
     ) -> "PackedBatch":
         """Filler rows, which nothing attends to, round the total up: PyTorch prepares a kernel for each new size."""
         lengths = np.diff(offsets)
@@ -41,13 +72,13 @@ class PackedBatch:
         rows, places = (offsets[:-1, None] + columns) * real, np.flatnonzero(real)
 
         def filled(values: Integers) -> Tensor:
-            return torch.from_numpy(np.pad(values.astype(np.int64), (0, -len(values) % row_multiple)))
+            return upload(np.pad(values.astype(np.int64), (0, -len(values) % row_multiple)), device)
 
         return cls(
             tokens=filled(tokens),
             positions=filled(places % len(columns) if positions is None else positions),
-            grid=Grid(torch.from_numpy(rows), torch.from_numpy(real)),
-            grid_positions=torch.from_numpy(columns[None] if positions is None else positions[rows]),
+            grid=Grid.of(rows, lengths, device),
+            grid_positions=upload(columns[None] if positions is None else positions[rows], device),
             places=filled(places),
             whole=positions is None,
         )

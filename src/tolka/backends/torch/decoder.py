@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tolka.backends.engine import Sentences
+from tolka.backends.engine import BatchSizes, Sentences
 from tolka.backends.ledger import CellPool, Ledger, grown, pack
 from tolka.backends.torch.attention import attention_weights
 from tolka.backends.torch.attention.heads import Heads
 from tolka.backends.torch.attention.linear import RunningSum, linear_attention
-from tolka.backends.torch.batch import Grid, PackedBatch
+from tolka.backends.torch.batch import Grid, PackedBatch, upload
 from tolka.backends.torch.operations import KeysValues, TorchOperations
 from tolka.model.parts import Floats, Integers, Site, Weights
 from tolka.model.transformer import Transformer
@@ -24,9 +24,11 @@ from tolka.search.dense import best_candidates, log_softmax
 
 
 class TorchEngine:
-    def __init__(self, model: Transformer, weights: Weights, threads: int) -> None:
-        self._model, self._threads = model, threads
-        self._weights = {parameter.name: torch.tensor(weights[parameter.name]) for parameter in model.parameters()}
+    sizes = BatchSizes()
+
+    def __init__(self, model: Transformer, weights: Weights, threads: int, device: str = "cpu") -> None:
+        self._model, self._threads, self._device = model, threads, torch.device(device)
+        self._weights = {each.name: torch.tensor(weights[each.name], device=device) for each in model.parameters()}
 
     def workers(self, rows: int) -> int:
         return 1
@@ -44,15 +46,17 @@ class TorchEngine:
         finally:
             torch.set_num_threads(previous)
 
-    def decoder(self) -> "TorchDecoder":
-        return TorchDecoder(self._model, self._weights)
+    def decoder(self) -> ModelDecoder:
+        return TorchDecoder(self._model, self._weights, self._device)
 
     def cross_attention(self, sources: Sentences, decoder_inputs: Sentences) -> Iterator[Floats]:
         for pair in zip(sources, decoder_inputs, strict=True):
-            source, target = (PackedBatch.build(np.array(tokens), np.array([0, len(tokens)])) for tokens in pair)
+            source, target = (
+                PackedBatch.build(np.array(each), np.array([0, len(each)]), device=self._device) for each in pair
+            )
             ops = _WatchingOperations(self._weights)
             self._model.decode(ops, target, self._model.encode(ops, source))
-            yield torch.stack(ops.cross_attention).numpy()
+            yield torch.stack(ops.cross_attention).cpu().numpy()
 
 
 class _WatchingOperations(TorchOperations):
@@ -69,30 +73,28 @@ class _WatchingOperations(TorchOperations):
 
 
 class TorchDecoder:
-    def __init__(self, model: Transformer, weights: Mapping[str, Tensor]) -> None:
-        self._model = model
+    def __init__(self, model: Transformer, weights: Mapping[str, Tensor], device: torch.device) -> None:
+        self._model, self._device = model, device
         self._ledger, self._sources = Ledger(model.config.max_length), _SourceCells(model.config.max_length)
-        self._ops = _CachingOperations(weights, self._ledger, self._sources)
+        self._ops = _CachingOperations(weights, self._ledger, self._sources, device)
 
     def start(self, slots: Sequence[int], sources: Sequence[Sequence[int]]) -> None:
         rows = pack(sources, slots)
         self._ops.rows, self._ops.cells = rows, self._sources.start(rows)
-        self._model.encode(self._ops, PackedBatch.build(rows.tokens, rows.offsets))
+        self._model.encode(self._ops, PackedBatch.build(rows.tokens, rows.offsets, device=self._device))
 
     def logits(self, rows: Rows, parents: Integers) -> Floats:
         self._ops.rows, self._ops.parents, self._ops.cells = rows, parents, self._ledger.step(rows, parents)
         memories = [self._ops.recall(cross_attention.site) for _, cross_attention, _ in self._model.decoder_layers]
-        batch = PackedBatch.build(rows.tokens, rows.offsets, rows.positions)
-        logits: Floats = self._ops.linear(self._model.output, self._model.decode(self._ops, batch, memories)).numpy()
-        return logits
+        batch = PackedBatch.build(rows.tokens, rows.offsets, rows.positions, device=self._device)
+        return self._ops.linear(self._model.output, self._model.decode(self._ops, batch, memories)).cpu().numpy()
 
     def step(self, rows: Rows, parents: Integers, request: Request) -> Candidates:
         return best_candidates(log_softmax(self.logits(rows, parents)), request)
 
     def release(self, slots: Sequence[int]) -> None:
         self._ledger.release(slots)
-        for slot in slots:
-            self._sources.pool.release(slot)
+        self._sources.pool.release(slots)
 
 
 class _SourceCells:
@@ -106,9 +108,9 @@ class _SourceCells:
         slots = int(rows.slots.max()) + 1
         if slots > len(self.lengths):
             self.cells, self.lengths = grown(self.cells, slots), grown(self.lengths, slots)
-        cells, lengths = self.pool.take(len(rows.tokens)), np.diff(rows.offsets)
-        owners = np.repeat(rows.slots, lengths)
-        self.pool.owners[cells], self.cells[owners, rows.positions], self.lengths[rows.slots] = owners, cells, lengths
+        lengths = self.lengths[rows.slots] = np.diff(rows.offsets)
+        owners = rows.slots.repeat(lengths)
+        cells = self.cells[owners, rows.positions] = self.pool.give(owners)
         return cells
 
 
@@ -119,9 +121,11 @@ class _CachingOperations(TorchOperations):
     parents: Integers  # the row that each continues,
     cells: Integers  # and the cell of each.
 
-    def __init__(self, weights: Mapping[str, Tensor], ledger: Ledger, sources: _SourceCells) -> None:
+    def __init__(
+        self, weights: Mapping[str, Tensor], ledger: Ledger, sources: _SourceCells, device: torch.device
+    ) -> None:
         super().__init__(weights)
-        self._ledger, self._sources = ledger, sources
+        self._ledger, self._sources, self._device = ledger, sources, device
         self._caches: dict[str, Tensor] = {}  # By site: [cells, 2 * key_value_heads * head_width].
         self._sums: defaultdict[str, list[RunningSum]] = defaultdict(lambda: [RunningSum(), RunningSum()])
 
@@ -136,7 +140,7 @@ class _CachingOperations(TorchOperations):
         cache = self._caches.get(site.name, keys_values[:0])
         if len(cache) < capacity:
             cache = self._caches[site.name] = torch.nn.functional.pad(cache, (0, 0, 0, capacity - len(cache)))
-        cache[torch.from_numpy(self.cells)] = keys_values
+        cache[upload(self.cells, self._device)] = keys_values
         return self.recall(site)
 
     def recall(self, site: Site) -> KeysValues:
@@ -147,20 +151,20 @@ class _CachingOperations(TorchOperations):
         else:
             lengths = self._sources.lengths[self.rows.slots]
             cells = self._sources.cells[self.rows.slots, : lengths.max()]
-        real = np.arange(cells.shape[1]) < lengths[:, None]
-        return KeysValues(self._caches[site.name], Grid(torch.from_numpy(cells * real), torch.from_numpy(real)))
+        return KeysValues(self._caches[site.name], Grid.of(cells, lengths, self._device))
 
     def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Tensor:
         return super().attend(site, queries, self._one_by_one() if site.kind == "causal" else batch, memory)
 
     def _one_by_one(self) -> PackedBatch:
         """Beams share a source, but each has a prefix of its own."""
-        return PackedBatch.build(self.rows.tokens, np.arange(len(self.rows.tokens) + 1), self.rows.positions)
+        tokens, positions = self.rows.tokens, self.rows.positions
+        return PackedBatch.build(tokens, np.arange(len(tokens) + 1), positions, device=self._device)
 
     def _mix(self, heads: Heads) -> Tensor:
         if not _has_running_sum(heads.site):
             return super()._mix(heads)
-        lineage = torch.from_numpy(self.parents), torch.from_numpy(self.rows.positions > 0)
+        lineage = upload(self.parents, self._device), upload(self.rows.positions > 0, self._device)
         numerator, denominator = (partial(each.step, *lineage) for each in self._sums[heads.site.name])
         return linear_attention(replace(heads, key_positions=heads.query_positions), (numerator, denominator))
 

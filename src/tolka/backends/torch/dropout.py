@@ -1,10 +1,23 @@
 """Dropout from masks drawn in advance: on a CPU, drawing a fresh mask costs more than the layer that it follows."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch import Tensor
 
 _SPARE = 2**20  # How many different masks a pool holds.
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """All dropout within follows from `seed`, and the generators are put back afterwards."""
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        for generator in torch.default_generator, *(torch.cuda.default_generators[gpu.index] for gpu in gpus):
+            generator.manual_seed(seed)
+        yield
 
 
 class Dropout:

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from tolka.backends.torch.attention import METHODS
 from tolka.backends.torch.attention.heads import Heads, keys_and_values
-from tolka.backends.torch.batch import Grid, PackedBatch
+from tolka.backends.torch.batch import Grid, PackedBatch, resident
 from tolka.backends.torch.batch_norm import BatchMoments, running_moments
 from tolka.backends.torch.dropout import Dropout
 from tolka.config.model import Activation
@@ -51,7 +51,7 @@ class TorchOperations:
         if isinstance(embedding.added, LearnedPositions):
             x = x + self._weights[embedding.added.table.name].index_select(0, batch.positions + embedding.added.offset)
         elif embedding.added is not None:
-            x = x + torch.as_tensor(embedding.added, device=x.device).index_select(0, batch.positions)
+            x = x + resident(embedding.added, x.device).index_select(0, batch.positions)
         return self._dropout(x)
 
     def linear(
@@ -62,11 +62,7 @@ class TorchOperations:
         gate: Tensor | None = None,
         residual: Tensor | None = None,
     ) -> Tensor:
-        y = self._project(layer, x if layer.scale == 1 else x * layer.scale)
-        if activation:
-            y = _ACTIVATIONS[activation](y)
-        if gate is not None:
-            y = y * gate
+        y = self._activate(self._project(layer, x if layer.scale == 1 else x * layer.scale), activation, gate)
         return y if residual is None else self._dropout.add_to(_wide(residual), y)
 
     def norm(self, layer: Norm, x: Tensor) -> Tensor:
@@ -109,8 +105,8 @@ class TorchOperations:
         return torch.cat([checkpoint(function, *part, use_reentrant=False) for part in parts])
 
     def heads(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Heads:
-        # On a CPU the backward pass is over ten times slower in 16 bits than in float32.
-        dtype = _wide(queries[:0]).dtype if queries.is_cpu else queries.dtype
+        # In 16 bits, position terms lose their digits, and a CPU's backward pass is over ten times slower.
+        dtype = _wide(queries[:0]).dtype
         padded = batch.grid.pad(queries.to(dtype)).unflatten(2, (site.heads, site.head_width)).transpose(1, 2)
 
         def split(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -134,6 +130,10 @@ class TorchOperations:
     def tensors(self) -> list[Tensor]:
         """All that the operations read, beside their inputs."""
         return list(self._weights.values())
+
+    def _activate(self, y: Tensor, activation: Activation | None, gate: Tensor | None) -> Tensor:
+        y = _ACTIVATIONS[activation](y) if activation else y
+        return y if gate is None else y * gate
 
     def _mix(self, heads: Heads) -> Tensor:
         return METHODS[heads.site.method](heads)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tolka.backends.torch.dropout import seeded
 from tolka.backends.torch.operations import TorchOperations
 from tolka.model.transformer import Layer, Transformer
 
@@ -25,19 +26,21 @@ class Reversing(Transformer):
     def run_reversibly(self, ops: Any, sublayers: Layer[Any], x: Any) -> Any:
         assert isinstance(ops, TorchOperations)
         inputs = [pair for pair in (*((each, each) for each in ops.tensors()), *self._encoded) if pair[0].requires_grad]
-        randomness: list[Tensor] = []
-
-        def noting(sublayer: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
-            def run(x: Tensor, skip: Tensor) -> Tensor:
-                randomness.append(torch.get_rng_state())
-                return sublayer(x, skip)
-
-            return run
-
+        steps = list(map(repeatable, sublayers))
         with torch.no_grad():
-            streams = super().run_reversibly(ops, list(map(noting, sublayers)), x)
-        steps = list(zip(sublayers, randomness, strict=True))
+            streams = super().run_reversibly(ops, steps, x)
         return _Backward.apply(steps, streams, [used for _, used in inputs], x, *(given for given, _ in inputs))
+
+
+def repeatable(sublayer: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    """With the same dropout each time that it runs."""
+    seed = int(torch.randint(2**62, ()))
+
+    def run(x: Tensor, skip: Tensor) -> Tensor:
+        with seeded(seed, x.device):
+            return sublayer(x, skip)
+
+    return run
 
 
 class _OnDemand:
@@ -61,10 +64,9 @@ class _Backward(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, older_gradient: Tensor, newer_gradient: Tensor) -> tuple[Tensor | None, ...]:
         (older, newer), totals = ctx.streams, dict[int, Tensor]()
-        for sublayer, randomness in reversed(ctx.steps):
+        for sublayer in reversed(ctx.steps):
             x = older.detach().requires_grad_()
-            with torch.random.fork_rng(devices=[]), torch.enable_grad(), torch.autocast(*ctx.precision):
-                torch.set_rng_state(randomness)
+            with torch.enable_grad(), torch.autocast(*ctx.precision):
                 branch = sublayer(x, torch.zeros_like(x))
             x_gradient, *gradients = torch.autograd.grad(branch, (x, *ctx.used), newer_gradient, allow_unused=True)
             for index, gradient in enumerate(gradients):

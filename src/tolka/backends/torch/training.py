@@ -27,7 +27,7 @@ class TrainingOperations(UnpaddedOperations):
         weights: Mapping[str, Tensor],
         dropout: Dropout,
         attention_dropout: float,
-        moments: BatchMoments,
+        moments: BatchMoments | None,
         branches: Mapping[str, Branch],
         table_gradients: Mapping[str, Tensor],
     ) -> None:
@@ -52,8 +52,10 @@ class TrainingOperations(UnpaddedOperations):
             return rows
 
         def add(gradient: Tensor) -> None:
-            places = tokens - (table.shape[0] - len(total))
-            total.index_add_(0, places[places >= 0], gradient[places >= 0])
+            if first := table.shape[0] - len(total):  # Selecting by a mask would make a GPU report its count.
+                total.index_add_(0, (tokens - first).clamp_min(0), gradient * (tokens >= first)[:, None])
+            else:
+                total.index_add_(0, tokens, gradient)
 
         rows.requires_grad_().register_hook(add)
         return rows

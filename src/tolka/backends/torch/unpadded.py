@@ -9,7 +9,7 @@ from torch import Tensor
 from tolka.backends.cpu.simd.processor import LANES
 from tolka.backends.cpu_training.attention import PackedAttention
 from tolka.backends.torch.attention.heads import keys_and_values, table_of, turn
-from tolka.backends.torch.batch import Grid, PackedBatch
+from tolka.backends.torch.batch import PackedBatch
 from tolka.backends.torch.operations import KeysValues, TorchOperations
 from tolka.model.parts import Integers, Site
 
@@ -24,20 +24,27 @@ class UnpaddedOperations(TorchOperations):
         if not (fits and queries.is_cpu and queries.dtype != torch.float64):
             return super().attend(site, queries, batch, memory)
         seed = int(torch.randint(2**62, ())) if self._attention_dropout else 0
-        kernel = PackedAttention(site, _offsets(batch.grid), _offsets(memory.grid), self._attention_dropout, seed)
+        offsets = batch.grid.offsets.numpy().astype(np.int64), memory.grid.offsets.numpy().astype(np.int64)
+        kernel = PackedAttention(site, *offsets, self._attention_dropout, seed)
         bias = None
         if site.bias is not None:
             ahead = np.arange(kernel.reach, -kernel.reach, -1)
             buckets = site.bias.buckets.take(ahead + len(site.bias.buckets) // 2, mode="clip")
             bias = table_of(site.bias.table, self._weights, queries).index_select(0, torch.from_numpy(buckets))
             bias = bias.T.contiguous()
-        keys_values = keys_and_values(site, memory.rows)
-        if site.rotation:
-            by_head, positions = queries.unflatten(1, (site.heads, -1)), batch.positions[:, None]
-            queries, (keys, values) = turn(by_head, site.rotation, positions).flatten(1), keys_values.unbind(1)
-            keys_values = torch.stack([turn(keys, site.rotation, positions), values], dim=1)
+        queries, keys_values = packed_heads(site, queries, batch, memory)
         mixed: Tensor = _Attention.apply(queries, keys_values.flatten(1), bias, kernel)
         return mixed
+
+
+def packed_heads(site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> tuple[Tensor, Tensor]:
+    """The queries, and the keys and values as [rows, 2, heads, features], with RoPE applied."""
+    keys_values = keys_and_values(site, memory.rows)
+    if site.rotation is None:
+        return queries, keys_values
+    (keys, values), positions = keys_values.unbind(1), batch.positions[:, None]
+    turned = turn(queries.unflatten(1, (site.heads, -1)), site.rotation, positions).flatten(1)
+    return turned, torch.stack([turn(keys, site.rotation, positions), values], dim=1)
 
 
 class _Attention(torch.autograd.Function):
@@ -56,10 +63,6 @@ class _Attention(torch.autograd.Function):
         inputs = {"x": queries, "memory": keys_values, "dy": outer}
         bias_gradient = _run(ctx, inputs, {"dx": dx, "memory_gradient": memory_gradient})
         return dx, memory_gradient, None if bias_gradient is None else torch.from_numpy(bias_gradient), None
-
-
-def _offsets(grid: Grid) -> Integers:
-    return np.concatenate([[0], grid.real.numpy().sum(axis=1).cumsum()])
 
 
 def _output_like(x: Tensor, offsets: Integers) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tolka.backends.torch.batch import resident
 from tolka.model.parts import Linear, Parameter, Rotation, Site
 
 
@@ -44,12 +45,12 @@ class Heads:
 
 
 def table_of(table: Parameter | np.ndarray, parameters: Mapping[str, Tensor], like: Tensor) -> Tensor:
-    return parameters[table.name] if isinstance(table, Parameter) else torch.as_tensor(table, device=like.device)
+    return parameters[table.name] if isinstance(table, Parameter) else resident(table, like.device)
 
 
 def turn(x: Tensor, rotation: Rotation, positions: Tensor) -> Tensor:
     """An odd last feature has no partner, and stays as it is."""
-    cos, sin = (torch.as_tensor(table, device=x.device)[positions] for table in (rotation.cosines, rotation.sines))
+    cos, sin = (resident(table, x.device)[positions] for table in (rotation.cosines, rotation.sines))
     a, b, rest = x.split([cos.shape[-1], cos.shape[-1], x.shape[-1] % 2], dim=-1)
     return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1).to(x.dtype)
 
