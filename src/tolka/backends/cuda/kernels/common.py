@@ -1,13 +1,13 @@
 """What several kernels need."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
 
-# Triton reads annotations, and knows only `tl.constexpr`.
-Pointer = Number = Block = Any
+# Triton evaluates annotations, and accepts only its own types there.
+Pointer = tl.tensor
+Number = tl.tensor
+Block = tl.tensor
 
 
 def new_seed(rate: float) -> int:
