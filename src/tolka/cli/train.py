@@ -38,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="settings applied last, such as model.width=256",
     )
     parser.add_argument("--seed", type=int, default=1, metavar="N", help="default: 1")
+    parser.add_argument("--device", default="auto", metavar="D", help="auto (default), cpu, cuda or cuda:N")
+    parser.add_argument("--devices", type=int, metavar="N", help="ranks to start on this machine, one for each GPU")
     add_threads(parser)
 
 
@@ -59,9 +61,14 @@ def run(arguments: argparse.Namespace) -> None:
         settings=dict(arguments.settings),
         seed=arguments.seed,
         threads=arguments.threads,
+        device=arguments.device,
+        devices=arguments.devices,
         started=arguments.started,
     )
-    print(f"{result.folder}: dev BLEU {result.dev_bleu:.2f} at step {result.best_step:,} of {result.steps:,}")
+    from tolka.training.placement import launched_placement
+
+    if not ((placement := launched_placement()) and placement.rank):
+        print(f"{result.folder}: dev BLEU {result.dev_bleu:.2f} at step {result.best_step:,} of {result.steps:,}")
     if result.interrupted:
         raise KeyboardInterrupt
 

@@ -3,21 +3,21 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from pathlib import Path
 
 from tolka.config.model import ModelConfig
 from tolka.config.resolve import read_overrides
-from tolka.errors import TolkaError, require_torch
+from tolka.errors import TolkaError, require_count, require_torch
 from tolka.files import PathLike
-from tolka.hardware import physical_memory, resolve_threads
-from tolka.training.preparation import prepare
-from tolka.training.record import RESUME, TrainingResult, claim_folder, finished_result, require_tensorboard
+from tolka.hardware import physical_memory
+from tolka.training.job import Job
+from tolka.training.placement import launched_placement
+from tolka.training.record import TrainingResult, require_tensorboard
 from tolka.training.request import Corpora, Request, read_corpora
-from tolka.training.schedule import Budget
 
 __all__ = ["TrainingResult", "train"]
+
+_MOST_DEVICES = 256
 
 
 def train(
@@ -38,6 +38,8 @@ def train(
     settings: Mapping[str, object] | None = None,
     seed: int = 1,
     threads: int | None = None,
+    device: str = "auto",
+    devices: int | None = None,
     started: float | None = None,
 ) -> TrainingResult:
     """Train a model, and keep in `output` the one that does best on `dev`.
@@ -55,16 +57,21 @@ def train(
         preset: `tiny`, `small`, `base` or `big`; by default chosen from the corpus and the budget.
         minutes: wall time for the whole call. With neither this nor `steps`, a preset's own number of steps holds,
             or else training goes on until the dev score stops improving.
-        config: a TOML file of settings, applied over the preset.
+        config: a TOML file of settings, applied over the preset, which it may name itself.
         settings: values by dotted name, such as `{"model.width": 256}`, applied last.
+        threads: for each rank; by default the ranks of a machine divide its processors.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto`, which is a GPU where there is one.
+        devices: how many ranks to start on this machine, each with its own GPU or its share of the processors.
+            Under torchrun, leave it out and make the same call on every rank.
         started: the `time.monotonic()` from which `minutes` count, if earlier than this call.
     """
     started = time.monotonic() if started is None else started
     require_torch("training")
     if output is None:
         raise TolkaError("name a folder for the model with output=")
-    folder, threads = Path(output), resolve_threads(threads)
     overrides = read_overrides(None if config is None else Path(config), settings or {})
+    named = overrides.pop("preset", None)
+    preset = str(named) if preset is None and named is not None else preset
     if steps is not None:
         overrides["train.steps"] = steps
     corpora, dev_corpora = read_corpora(train, dev, source, target)
@@ -74,20 +81,21 @@ def train(
     _check_memory(request.stated.model)  # A bad setting fails before any data is read.
     require_tensorboard(request.stated)
 
-    with claim_folder(folder, request.describe(), resume):
-        if result := finished_result(folder):
-            return result
-        # Read when PyTorch loads. By default its idle threads spin so long that any other busy process stalls training.
-        if "OMP_WAIT_POLICY" not in os.environ:
-            os.environ.setdefault("GOMP_SPINCOUNT", "5000")
-        with ThreadPoolExecutor(1) as background:  # SentencePiece works without the GIL, so the two overlap.
-            loading = background.submit(import_module, "torch")
-            prepared = prepare(request, folder / RESUME / "data", threads)
-            loading.result()
-        from tolka.training.loop import run
+    # Read when PyTorch loads. By default its idle threads spin so long that any other busy process stalls training.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    placement = launched_placement()
+    job = Job(request, Path(output), resume or bool(placement and placement.restartable), threads, device, started)
+    if devices is None:
+        return job.run_as(placement) if placement else job.run_alone()
+    if placement:
+        raise TolkaError("torchrun has started the ranks already: leave out --devices (devices=)")
+    require_count("devices", devices, 1, _MOST_DEVICES)
+    if devices == 1:
+        return job.run_alone()
+    from tolka.training.launch import launch
 
-        budget = Budget(started, None if minutes is None else started + 60 * minutes, prepared.settings.train.steps)
-        return run(prepared, budget, folder, seed, threads, resume)
+    return launch(job, devices)
 
 
 def _check_memory(model: ModelConfig) -> None:

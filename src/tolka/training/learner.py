@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from tolka.training.gradients import Gradients
 from tolka.training.int8 import Int8Gradients
 from tolka.training.optimizers import Optimizers
 from tolka.training.precision import DTYPES, choose_precision, fastest_float
+from tolka.training.team import Team
 from tolka.training.trainable import Trainable
 
 logger = logging.getLogger(__name__)
@@ -46,11 +48,21 @@ class _Passes(NamedTuple):
 class Learner:
     """The starting weights and the seed of all later dropout come from PyTorch's generator."""
 
-    def __init__(self, model: StoredModel, settings: Settings, first_new_rows: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self,
+        model: StoredModel,
+        settings: Settings,
+        first_new_rows: Mapping[str, int] | None = None,
+        device: str = "cpu",
+        team: Team | None = None,
+    ) -> None:
+        self._device, self._team = device, team
         config = self._config = settings.train
         self.precision = choose_precision(settings, model)
         self._trainable = Trainable(model, settings.finetune, first_new_rows or {})
         self._trained = list(self._trainable.trained.values())
+        measured = (each.name for each in self._trainable.transformer.parameters() if not each.learned)
+        self._statistics = [self._trainable.weights[name] for name in measured if name not in self._trainable.frozen]
         start, int8 = model.manifest.tokens.start, self.precision == "int8"
         self._autograd = Autograd(self._trainable, config, start, DTYPES[fastest_float() if int8 else self.precision])
         self._gradients: Gradients = Int8Gradients(self._trainable, config, start) if int8 else self._autograd
@@ -64,12 +76,14 @@ class Learner:
     def update(
         self, batch: TokenPairs, rate: float, dropout: float, hurry: Callable[[], bool], consistency: float = 0.0
     ) -> Update:
-        """A batch of several passes ends early on `hurry()`."""
+        """A batch of several passes ends early on `hurry()`. All ranks of a team are given the same batch."""
         self._updates += 1
         first_scale = self._scaler.get_scale()
         accumulate = partial(self._accumulate, len(batch.target.tokens), dropout, consistency, hurry)
         while True:
-            passes = self._within_memory(batch, accumulate)
+            passes = self._within_memory(self._team.share(batch) if self._team else batch, accumulate)
+            if self._team:
+                passes = self._of_all_ranks(self._team, passes, len(batch.target.tokens))
             for optimizer in self._optimizers.members:
                 self._scaler.unscale_(optimizer)
             norm = torch.nn.utils.get_total_norm([each.grad for each in self._trained if each.grad is not None])
@@ -129,7 +143,8 @@ class Learner:
         self._gradients.clear()
         weight = self._scaler.scale(torch.tensor(1 / size)).item()
         loss, tokens = 0.0, 0
-        for index, part in enumerate(parts):
+        rank, ranks = (self._team.rank, self._team.size) if self._team else (0, 1)
+        for index, part in zip(count(rank, ranks), filter(len, parts)):  # A rank's share may be empty.
             seed = int(np.random.SeedSequence([self._seed, self._updates, index]).generate_state(1)[0])
             loss += self._gradients.accumulate(part, dropout, weight, seed, consistency)
             tokens += len(part.target.tokens)
@@ -139,10 +154,24 @@ class Learner:
                 break
         return _Passes(loss, tokens, None)
 
+    def _of_all_ranks(self, team: Team, own: _Passes, tokens: int) -> _Passes:
+        """From here on the ranks hold the same numbers, so they skip, rescale and clip alike without a word."""
+        for value in self._trained:
+            if value.grad is None:
+                value.grad = torch.zeros_like(value)
+        total = torch.tensor(own.loss, device=self._trained[0].device)
+        team.add_up([total, *(value.grad for value in self._trained if value.grad is not None)])
+        if math.isfinite(loss := float(total)):
+            return _Passes(loss, tokens, None)
+        return _Passes(loss, tokens, next(filter(None, team.gather(own.fault)), "output"))
+
     def _apply(self, rate: float, norm: Tensor) -> None:
         if self._config.clip_norm is not None and norm > self._config.clip_norm:
             torch.nn.utils.clip_grads_with_norm_(self._trained, self._config.clip_norm, norm)
         self._autograd.update_statistics()
+        if self._team and self._statistics:
+            self._team.add_up(self._statistics)
+            torch._foreach_div_(self._statistics, self._team.size)
         try:
             self._optimizers.step(rate)
         except (MemoryError, RuntimeError) as error:

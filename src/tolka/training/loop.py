@@ -20,6 +20,7 @@ from tolka.training.pacing import Pacing
 from tolka.training.prepared import Prepared
 from tolka.training.process import stop_requests, torch_setup
 from tolka.training.progress import Meter, Progress
+from tolka.training.ranks import LeadingLearner
 from tolka.training.record import (
     CHECKPOINT,
     RunRecord,
@@ -27,6 +28,7 @@ from tolka.training.record import (
     require_same,
 )
 from tolka.training.schedule import Budget, dropout_rate, learning_rate
+from tolka.training.team import Team
 from tolka.training.validation import DevScore, Validator
 from tolka.training.warm_up import load_kernels
 
@@ -36,12 +38,24 @@ _ROLLBACKS = 3  # Each halves the learning rate.
 logger = logging.getLogger(__name__)
 
 
-def run(prepared: Prepared, budget: Budget, folder: Path, seed: int, threads: int, resume: bool) -> TrainingResult:
-    """`folder` must be held with `claim_folder`."""
-    load_kernels(prepared, threads)
+def run(
+    prepared: Prepared,
+    budget: Budget,
+    folder: Path,
+    seed: int,
+    threads: int,
+    resume: bool,
+    device: str,
+    team: Team | None,
+) -> TrainingResult:
+    """`folder` must be held with `claim_folder`. Of a `team`, only the leader comes here."""
+    if device == "cpu":
+        load_kernels(prepared, threads)
     with torch_setup(seed, threads, prepared.settings.frugal):
-        trainer = _Trainer(prepared, budget, folder, threads, _starting_point(prepared, folder, seed, resume))
-        with closing(trainer.record), stop_requests() as stop:
+        trainer = _Trainer(
+            prepared, budget, folder, threads, _starting_point(prepared, folder, seed, resume), device, team
+        )
+        with closing(trainer.record), stop_requests(team.stop if team else None) as stop:
             return trainer.train(stop)
 
 
@@ -59,17 +73,30 @@ def _starting_point(prepared: Prepared, folder: Path, seed: int, resume: bool) -
 
 
 class _Trainer:
-    def __init__(self, prepared: Prepared, budget: Budget, folder: Path, threads: int, checkpoint: Checkpoint) -> None:
+    def __init__(
+        self,
+        prepared: Prepared,
+        budget: Budget,
+        folder: Path,
+        threads: int,
+        checkpoint: Checkpoint,
+        device: str,
+        team: Team | None,
+    ) -> None:
         self._prepared, self._settings, self._budget, self._folder = prepared, prepared.settings, budget, folder
         state, train = checkpoint.state, self._settings.train
         self._state = state
-        self._learner = Learner(prepared.model, self._settings, prepared.first_new_rows)
+        self._learner = (
+            LeadingLearner(prepared, device, team)
+            if team
+            else Learner(prepared.model, self._settings, prepared.first_new_rows, device)
+        )
         self._batches = prepared.batches(state.seed, state.batches)
         self._average = CheckpointAverage(train.average_last, train.average_spacing)
-        self._pacing = Pacing(train, budget, state, self._learner.parameter_count)
-        self._validator = Validator(prepared, self._learner, threads, self._pacing.allowance, state.dev_pairs)
+        self._pacing = Pacing(train, budget, state, self._learner.parameter_count, alone=team is None)
+        self._validator = Validator(prepared, self._learner, threads, self._pacing.allowance, state.dev_pairs, device)
         self._progress = Progress(budget)
-        self._describe(threads)
+        self._describe(f"{threads} threads" if device == "cpu" else device, team)
         # The learner at the best validation, or else at the start. It gives the best model again, and rollbacks.
         self._good = checkpoint.tensors.get("good") or self._without_optimizers()
         if checkpoint.tensors:
@@ -92,15 +119,15 @@ class _Trainer:
             if self._pacing.checkpoint_is_due():
                 self._save()
 
-    def _describe(self, threads: int) -> None:
+    def _describe(self, hardware: str, team: Team | None) -> None:
         total, trained = self._learner.parameter_count, self._learner.trained_count
         logger.info(
-            "training %s parameters on %s pairs, with %s pieces, in %s on %d threads",
+            "training %s parameters on %s pairs, with %s pieces, in %s on %s",
             f"{total:,}" if trained == total else f"{trained:,} of {total:,}",
             f"{len(self._prepared.train):,}",
             f"{self._prepared.model.target_tokenizer.size:,}",
             self._learner.precision,
-            threads,
+            f"{team.size} ranks, the first on {hardware}" if team and team.size > 1 else hardware,
         )
 
     def _begin(self) -> None:

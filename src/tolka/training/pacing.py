@@ -20,12 +20,15 @@ _SAVED_PARAMETERS_A_SECOND = 25e6
 class Pacing:
     """Unless the run is timed, the clock decides nothing but when checkpoints are saved."""
 
-    def __init__(self, config: TrainConfig, budget: Budget, state: RunState, parameters: int) -> None:
+    def __init__(
+        self, config: TrainConfig, budget: Budget, state: RunState, parameters: int, alone: bool = True
+    ) -> None:
         self._config, self._budget, self._state = config, budget, state
         self._duration = math.inf if budget.deadline is None else budget.deadline - budget.started
         self._endings = 2 if config.average_last > 1 else 1
         self._saving = parameters / _SAVED_PARAMETERS_A_SECOND
         self._checkpoint_at = math.inf
+        self._unbroken = min(1.0, config.pass_tokens / config.batch_tokens) if alone else 1.0  # Of an update.
         self.allowance = _SCORING_SHARE * self._duration
 
     def begin(self) -> None:
@@ -34,11 +37,10 @@ class Pacing:
         self.updated(0.0)
 
     def updated(self, seconds: float) -> None:
-        """Time may run out just as a pass begins, and a pass cannot be cut short."""
+        """Time may run out just as a pass begins, and a pass cannot be cut short. Nor can an update of ranks."""
         if self._budget.deadline is not None:
-            one_pass = seconds * min(1.0, self._config.pass_tokens / self._config.batch_tokens)
             validation = _MARGIN * (self._state.validation_seconds or self.allowance) + self._saving
-            self._budget.reserve = one_pass + self._endings * validation + _EXIT_SECONDS
+            self._budget.reserve = seconds * self._unbroken + self._endings * validation + _EXIT_SECONDS
 
     def validated(self, started: float) -> None:
         self._state.validation_seconds = time.monotonic() - started

@@ -27,9 +27,12 @@ def torch_setup(seed: int, threads: int, frugal: bool = False) -> Iterator[None]
 
 
 @contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """An event that the first Ctrl-C or SIGTERM sets, so that the run can save. A second one acts as usual."""
-    requested = threading.Event()
+def stop_requests(shared: threading.Event | None = None) -> Iterator[threading.Event]:
+    """An event that the first Ctrl-C or SIGTERM sets, so that the run can save. A second one acts as usual.
+
+    With the event `shared` among ranks, it does not: a scheduler and torchrun may each pass the same signal on.
+    """
+    requested = shared or threading.Event()
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
 
     def restore() -> None:
@@ -38,7 +41,8 @@ def stop_requests() -> Iterator[threading.Event]:
 
     def request(number: int, frame: object) -> None:
         requested.set()
-        restore()
+        if not shared:
+            restore()
 
     previous = {number: signal.signal(number, request) for number in numbers}
     try:

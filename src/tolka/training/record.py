@@ -20,7 +20,7 @@ from tolka.store.folder import CONFIG, MODEL_FILES, write_json
 from tolka.store.locate import read_json, read_optional_json
 
 RESUME = "resume"
-CHECKPOINT = f"{RESUME}/checkpoint.safetensors"
+CHECKPOINT, DATA = f"{RESUME}/checkpoint.safetensors", f"{RESUME}/data"
 _REQUEST, _LOCK = f"{RESUME}/tolka-run.json", f"{RESUME}/lock"
 _LOG, _SUMMARY, _EVENTS = "log.jsonl", "training.json", "tensorboard"
 

@@ -36,15 +36,18 @@ class Validator:
     The first scoring takes as many pairs of each dev set as fit into `seconds`. Later ones take the same `pairs`.
     """
 
-    def __init__(self, prepared: Prepared, learner: Learner, threads: int, seconds: float, pairs: int | None) -> None:
+    def __init__(
+        self, prepared: Prepared, learner: Learner, threads: int, seconds: float, pairs: int | None, device: str = "cpu"
+    ) -> None:
         self._dev, self._learner, self._threads, self._seconds = prepared.dev, learner, threads, seconds
+        self._device = device
         self._metrics = [bleu_metric(dev.target, [text for _, text in dev.texts]) for dev in self._dev]
         self._most = max(len(dev.texts) for dev in self._dev)
         self.pairs = self._most if seconds == math.inf else pairs
         self.loading_kernels = 0.0  # Seconds, which only the first scoring of a process pays.
 
     def load(self, model: StoredModel) -> Translator:
-        translator = Translator(model, threads=self._threads)
+        translator = Translator(model, device=self._device, threads=self._threads)
         if not self.loading_kernels:
             started, dev = time.monotonic(), self._dev[0]
             translator.translate("a", dev.source, dev.target, beam=1, n_best=1, split=False, min_length=0, max_length=2)
