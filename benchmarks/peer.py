@@ -15,9 +15,13 @@ import ctranslate2  # noqa: E402
 
 
 class Peer:
-    def __init__(self, folder: Path, prefix: str, workers: int = 1, threads: int = 0) -> None:
+    def __init__(self, folder: Path, prefix: str, workers: int = 1, threads: int = 0, device: str = "cpu") -> None:
         self._translator = ctranslate2.Translator(
-            str(folder), compute_type="int8", inter_threads=workers, intra_threads=threads
+            str(folder),
+            device,
+            compute_type="int8" if device == "cpu" else "float16",
+            inter_threads=workers,
+            intra_threads=threads,
         )
         self._prefix, (self._encode, self._decode) = prefix, _tokenizer(folder)
 

@@ -13,6 +13,8 @@ from tolka.config.training import Settings
 # Tokens a second for `tiny` on one thread. Not measured, so that a command always has the same settings.
 _SPEED = {"avx512-vnni": 15_000, "avx-vnni": 12_000, "avx2": 7_000, "arm-dot": 5_000, "portable": 2_000}[PATH]
 _TINY_PRODUCTS = 1_310_720  # Multiplications for a token in its layers.
+# A GPU's small updates all take about as long, so its batches are larger and its speed holds up to this cost.
+_GPU_BATCH, _GPU_SPEED, _GPU_FREE_COST, _GPU_PASS = 4096, 200_000, 12, 32_768
 _AUTOGRAD_COST = 2.5  # Of a model that the INT8 engine lacks.
 _OPEN_EPOCHS, _OPEN_TOKENS = 40, 1e9  # What a run with no set end is taken to last, at most.
 
@@ -39,13 +41,17 @@ class Facts:
     overrides: Mapping[str, object]  # The user's settings, the steps among them.
     start: ModelConfig | None  # Of the model that the run starts from. Its shape replaces the preset's.
     reversible: bool  # There is one direction, between two different languages.
+    on_gpu: bool = False
 
 
 def choose_defaults(facts: Facts) -> tuple[str, dict[str, object]]:
     """A preset, and settings by dotted name that apply over it and under the user's own."""
     preset, changes = ("tiny", {}) if facts.start else _choose_shape(facts)
     settings = resolve_settings(preset, {**changes, **facts.overrides})
-    changes = {**changes, "train.pass_tokens": max(settings.train.pass_tokens, 512 * facts.threads)}
+    changes = {
+        **changes,
+        "train.pass_tokens": max(settings.train.pass_tokens, _GPU_PASS if facts.on_gpu else 512 * facts.threads),
+    }
     if preset in ("base", "big"):  # The paper's recipes stay as published.
         return preset, changes
     # Narrow models are tolka's own, whose weights have grown to suit Muon and its far higher rate.
@@ -72,14 +78,15 @@ def _choose_shape(facts: Facts) -> tuple[str, Mapping[str, object]]:
 
 
 def _recipe(facts: Facts, settings: Settings) -> dict[str, object]:
-    train, cost = settings.train, _cost(facts.start or settings.model)
+    train, model = settings.train, facts.start or settings.model
+    cost = _cost(model) * (_AUTOGRAD_COST if unsupported(model) and not facts.on_gpu else 1)
     corpus = max(1, 3 * facts.pairs + facts.characters / 12)  # Tokens a side, roughly: there is no vocabulary yet.
     limits = [] if facts.minutes is None else [_tokens_in_time(facts, facts.minutes, cost)]
     limits += [train.steps * train.batch_tokens] if train.steps else []
     tokens = min(limits, default=min(_OPEN_EPOCHS * corpus, _OPEN_TOKENS))
     epochs, batch = tokens / corpus, train.batch_tokens
     if not train.steps and "train.batch_tokens" not in facts.overrides:
-        wanted = max(1500 * (tokens * cost / 3e6) ** 0.3, 256 * facts.threads)
+        wanted = max(1500 * (tokens * cost / 3e6) ** 0.3, _GPU_BATCH if facts.on_gpu else 256 * facts.threads)
         batch = round(max(1000, min(wanted, corpus / 20, tokens / 1000)) / 100) * 100
     # Weight decay makes the weights an average of the last 1 / (rate * decay) updates.
     remembered = tokens / batch * min(0.5, 0.7 / math.sqrt(epochs))
@@ -95,6 +102,8 @@ def _recipe(facts: Facts, settings: Settings) -> dict[str, object]:
 
 
 def _tokens_in_time(facts: Facts, minutes: float, cost: float) -> float:
+    if facts.on_gpu:
+        return 60 * minutes * _GPU_SPEED / max(1, cost / _GPU_FREE_COST)
     threads = min(facts.threads, 2 * (facts.threads / 2) ** 0.8)  # The optimisers gain little from more.
     return float(60 * minutes * threads * _SPEED / cost)
 
@@ -105,4 +114,4 @@ def _cost(model: ModelConfig) -> float:
         stack.layers * model.width * (attention * model.width + 2 * model.stack_feed_forward(name))
         for name, stack, attention in (("encoder", model.encoder, 4), ("decoder", model.decoder, 8))
     )
-    return float((products / _TINY_PRODUCTS) ** 0.725) * (_AUTOGRAD_COST if unsupported(model) else 1)
+    return float((products / _TINY_PRODUCTS) ** 0.725)

@@ -52,7 +52,7 @@ class Job:
                 require_shared(team, folder)
             with ThreadPoolExecutor(1) as background:  # SentencePiece works without the GIL, so the two overlap.
                 loading = background.submit(import_module, "torch")
-                prepared = prepare(request, folder / DATA, preparing_threads)
+                prepared = prepare(request, folder / DATA, preparing_threads, device != "cpu")
                 loading.result()
             from tolka.training.loop import run
 

@@ -37,23 +37,23 @@ _SHORTEST_SEGMENT = 32
 logger = logging.getLogger(__name__)
 
 
-def prepare(request: Request, folder: Path, threads: int) -> Prepared:
+def prepare(request: Request, folder: Path, threads: int, on_gpu: bool = False) -> Prepared:
     """What an earlier start of the same run left in `folder` is used as it is, settings and all."""
     if not is_prepared(folder):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        _prepare(request, folder, threads)
+        _prepare(request, folder, threads, on_gpu)
     return load_prepared(folder)
 
 
-def _prepare(request: Request, folder: Path, threads: int) -> None:
+def _prepare(request: Request, folder: Path, threads: int, on_gpu: bool) -> None:
     shape = None if request.init is None else load_model(request.init).manifest.model
     selections, dev = select_pairs(request)
     sample, characters = _sample(selections)
     pairs = sum(len(each) * len(request.served(each.direction)) for each in selections)
     seen, (first, *others) = characters * (2 if request.both_directions else 1), request.directions
     reversible = not others and base_language(first[0]) != base_language(first[1])
-    facts = Facts(pairs, seen, request.minutes, threads, request.preset, request.over_preset, shape, reversible)
+    facts = Facts(pairs, seen, request.minutes, threads, request.preset, request.over_preset, shape, reversible, on_gpu)
     preset, defaults = choose_defaults(facts)
     settings = resolve_settings(preset, {**defaults, **request.over_preset})
     if request.init is None:

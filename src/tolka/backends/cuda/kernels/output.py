@@ -13,7 +13,7 @@ from tolka.backends.cuda.kernels.common import Block, Number, Pointer, padded
 from tolka.search import decoder
 
 ROUND = 64
-_GROUP, _GROUPS_AT_ONCE, _COLUMNS = 128, 16, 4096
+_GROUP, _GROUPS_AT_ONCE, _COLUMNS = 128, 16, 2048
 _FREE, _NEW_WORD, _JOINS = map(tl.constexpr, (decoder.FREE, decoder.NEW_WORD, decoder.JOINS))
 
 
