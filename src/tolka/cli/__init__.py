@@ -26,6 +26,12 @@ def _terminate(*_: object) -> NoReturn:
     raise _Terminated
 
 
+def _skip_last_collection() -> None:
+    """It takes up to a second. But without it Triton, which PyTorch's optimisers import, lists its objects as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"tolka: error: {message} (see {self.prog} --help)\n")
@@ -49,7 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv, argparse.Namespace(started=time.monotonic()))
-    atexit.register(gc.freeze)  # Or the exit spends a second collecting PyTorch's objects.
+    atexit.register(_skip_last_collection)
     handler, logger = logging.StreamHandler(), logging.getLogger("tolka")
     handler.setFormatter(_Formatter())
     logger.addHandler(handler)

@@ -15,6 +15,7 @@ from tolka.errors import TolkaError
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # In order of preference.
 TOKENIZER_FILES = ("*token*.json", "*vocab.json", "merges.txt", "*.spm", "spiece.model", "sentencepiece*.model")
+LONGEST_WAIT = 86_400  # Seconds.
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +77,8 @@ def _receipt(snapshot: Path) -> Path:
 def _download(repository: str, check_config: Callable[[dict[str, Any]], object]) -> Path:
     from huggingface_hub import HfApi, constants, errors, hf_hub_download, snapshot_download
 
+    # A huge HF_HUB_ETAG_TIMEOUT means "wait for ever", but overflows in the client's HTTP library.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT)
     try:
         # Without a network this request fails at once. The client's others would retry for half a minute.
         files = HfApi().model_info(repository, timeout=constants.HF_HUB_ETAG_TIMEOUT).siblings
@@ -91,7 +94,8 @@ def _download(repository: str, check_config: Callable[[dict[str, Any]], object])
         raise
     except Exception as error:  # The hub's client lets the errors of its HTTP library through.
         cached = _cached(repository)  # Perhaps another program's download.
-        if cached and any(any(cached.glob(f"{weights}*")) for weights in WEIGHT_FILES):
+        needed = [f"{weights}*" for weights in WEIGHT_FILES], TOKENIZER_FILES
+        if cached and all(any(any(cached.glob(pattern)) for pattern in patterns) for patterns in needed):
             return cached
         raise TolkaError(f"there is no such folder, and {_why_not_downloaded(error)}") from error
     with contextlib.suppress(OSError):

@@ -13,7 +13,7 @@ _SCORING_SHARE = 0.005  # Of a timed run, for scoring the dev pairs once.
 _STEPS_BETWEEN_VALIDATIONS = (300, 2000)  # An open-ended run validates once an epoch, within these bounds.
 _CHECKPOINT_SHARE = 0.02
 _MARGIN = 1.5  # For a last validation that is slower than the one before.
-_EXIT_SECONDS = 0.7
+_EXIT_SECONDS = 1.5
 _SAVED_PARAMETERS_A_SECOND = 25e6
 
 
