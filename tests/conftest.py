@@ -11,10 +11,13 @@ from tolka.cli import main
 from tolka.config.manifest import Manifest
 from tolka.store.folder import write_folder
 from tolka.store.load import load_model
+from tolka.store.locate import LONGEST_WAIT
 from tolka.store.stored import StoredModel
 
 # Read when PyTorch loads. On a busy machine its spinning threads make training many times slower.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# transformers downloads too, and its client overflows on a huge timeout.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), LONGEST_WAIT))
 
 T5_SMALL = "google-t5/t5-small"
 QUICK_MODEL = {

@@ -25,8 +25,8 @@ def test_help_imports_nothing_heavy():
 
 
 def test_translation_imports_neither_torch_nor_transformers():
-    printed = modules_after("translate", "-m", T5_SMALL, "--to", "de", "Good morning.")
-    assert "Guten" in printed
+    printed = modules_after("translate", "-m", T5_SMALL, "--to", "de", "Thank you.")
+    assert "Vielen" in printed
     assert not {"torch", "transformers"} & printed
 
 

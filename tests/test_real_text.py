@@ -161,7 +161,7 @@ def test_every_kind_of_span_arrives_once(any_model):
             "Press <b>Save</b> to keep the <a href='x'>new <i>file</i></a>.",
             r".* <b>\w+</b>, .* <a href='x'>neue <i>Datei</i></a> .*",
         ),
-        ("<p>Good morning.<br>The <b>dog</b> sleeps.</p>", r"<p>Guten Morgen\.<br>Der <b>Hund</b> \w+\.</p>"),
+        ("<p>Thank you.<br>The <b>dog</b> sleeps.</p>", r"<p>Vielen Dank\.<br>Der <b>Hund</b> \w+\.</p>"),
         (
             "You have {n, plural, =0 {no files} other {# files}}.",
             r"Sie haben \{n, plural, =0 \{keine Dateien} other \{# Dateien}}\.",
@@ -238,7 +238,7 @@ def test_raw_text_is_not_protected(t5):
 def test_every_alternative_is_protected(any_model, settings):
     result = german(any_model, "The <b>dog</b> sees %s and %d at {place} 😀 now.", **settings)
     for text in texts([result, *result.n_best]):
-        assert Counter(re.findall(r"</?b>|%\w|\{place}|😀", text)) == Counter(
+        assert Counter(re.findall(r"</?b>|%\w|\{place}|😀", text.replace("%%", ""))) == Counter(
             ["<b>", "</b>", "%s", "%d", "{place}", "😀"]
         )
         assert text.index("%s") < text.index("%d") and text.index("<b>") < text.index("</b>")

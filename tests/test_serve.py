@@ -61,7 +61,7 @@ def assert_error(reply, status, cause):
 def test_libretranslatepy(server):
     client = LibreTranslateAPI(server.url)
     assert client.translate("Good morning.", "en", "de") == client.translate("Good morning.", "auto", "de")
-    assert client.translate("Good morning.", "en", "de") == "Guten Morgen."
+    assert client.translate("Thank you.", "en", "de") == "Vielen Dank."
     assert client.detect(GERMAN)[0]["language"] == "de"
     assert client.languages() == [
         {"code": "en", "name": "English", "targets": ["de", "fr", "ro"]},

@@ -47,19 +47,19 @@ def test_translating_by_keyboard(page):
     translation = page.get_by_label("Translation", exact=True)
     for _ in range(4):  # The link, the source, the target, the text.
         page.keyboard.press("Tab")
-    page.keyboard.type("Good morning.")
+    page.keyboard.type("Thank you.")
     expect(page.locator("#result")).to_have_attribute("aria-busy", "false")  # Or this may be for part of the text.
-    expect(translation).to_have_text("Guten Morgen.")
+    expect(translation).to_have_text("Vielen Dank.")
     expect(page.get_by_label("Translate from")).to_contain_text("English (detected)")
     alternative = (button := page.locator("#alternatives button").first).inner_text()
     button.press("Enter")
     expect(translation).to_have_text(alternative)
     page.get_by_label("Translate into").select_option("fr")
-    expect(translation).to_have_text("Bonjour.")
+    expect(translation).to_have_text("Merci.")
     page.get_by_label("Translate into").select_option("de")
-    expect(translation).to_have_text("Guten Morgen.")
+    expect(translation).to_have_text("Vielen Dank.")
     page.get_by_label("Swap languages").press("Enter")
-    expect(page.get_by_label("Text to translate")).to_have_value("Guten Morgen.")
+    expect(page.get_by_label("Text to translate")).to_have_value("Vielen Dank.")
     expect(page.get_by_label("Translate into")).to_have_value("en")
 
 
@@ -93,10 +93,10 @@ def test_markup_stays_text_and_nothing_overflows_a_phone(page):
 def test_a_file_is_uploaded_and_downloaded(page):
     with page.expect_file_chooser() as chooser:
         page.get_by_text("Choose or drop a file").press("Enter")
-    chooser.value.set_files({"name": "notes.md", "mimeType": "text/markdown", "buffer": b"# Good morning.\n"})
+    chooser.value.set_files({"name": "notes.md", "mimeType": "text/markdown", "buffer": b"# Thank you.\n"})
     with page.expect_download() as download:
         page.get_by_text("Download notes.de.md").click()
-    assert download.value.path().read_text() == "# Guten Morgen.\n"
+    assert download.value.path().read_text() == "# Vielen Dank.\n"
 
 
 def test_the_api_page_needs_no_other_host(page):

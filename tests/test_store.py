@@ -113,6 +113,7 @@ def hub_info(hub, tmp_path):
     def run(name, offline):
         settings = {"HF_ENDPOINT": hub, "HF_HOME": tmp_path, "HF_HUB_CACHE": tmp_path, "HF_HUB_OFFLINE": int(offline)}
         environment = {**os.environ, **{key: str(value) for key, value in settings.items()}, "HF_TOKEN": ""}
+        environment["HF_HUB_ETAG_TIMEOUT"] = str(2**31)
         command = [sys.executable, "-m", "tolka", "info", name]
         return subprocess.run(command, capture_output=True, text=True, env=environment)
 
@@ -142,7 +143,7 @@ def cache_as_another_program(cache, files):
     ],
 )
 def test_a_model_that_the_hub_does_not_supply_is_one_clear_line(hub_info, tmp_path, name, offline, cause):
-    cache_as_another_program(tmp_path, [FORMAT_1 / "config.json"])  # A download that was cut short.
+    cache_as_another_program(tmp_path, [FORMAT_1 / "config.json", FORMAT_1 / "model.safetensors"])  # Cut short.
     result = hub_info(name, offline)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
     assert name in result.stderr
