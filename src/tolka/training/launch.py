@@ -23,7 +23,6 @@ from tolka.training.placement import LostRankError, Placement
 from tolka.training.record import TrainingResult
 
 _RESTARTS = 3
-_EXIT_SECONDS = 30
 
 logger = logging.getLogger(__name__)
 
@@ -52,21 +51,17 @@ def _attempt(job: Job, ranks: int) -> TrainingResult:
             with theirs:  # In a session of its own, it gets a terminal's Ctrl-C only through this process.
                 worker = subprocess.Popen(command, env=variables, pass_fds=[theirs.fileno()], start_new_session=True)
             workers[ours] = stack.enter_context(worker)
-            stack.callback(worker.kill)
+            stack.callback(worker.kill)  # After a result too: all is written, and PyTorch takes seconds to exit.
             ours.send((job, Placement(rank, ranks, rank, ranks, address, os.getpid())))
         try:
-            result = _relay(list(workers))
+            return _relay(list(workers))
         except KeyboardInterrupt:
             for worker in workers.values():
                 worker.terminate()
             try:
-                result = _relay(list(workers))
+                return _relay(list(workers))
             except LostRankError:  # They had nothing to save yet.
                 raise KeyboardInterrupt from None
-        for worker in workers.values():
-            with suppress(subprocess.TimeoutExpired):
-                worker.wait(_EXIT_SECONDS)
-        return result
 
 
 def _relay(pipes: list[Connection]) -> TrainingResult:
