@@ -13,7 +13,7 @@ pytest.importorskip("triton")
 from tolka.backends.cuda import operations, step
 from tolka.backends.cuda.engine import CudaEngine
 from tolka.backends.cuda.kernels.add_norm import AddNorm, Scaling
-from tolka.backends.cuda.kernels.attention import PackedAttention, Sentences
+from tolka.backends.cuda.kernels.attention import Sentences, packed_attention
 from tolka.backends.cuda.kernels.output import best_tokens
 from tolka.backends.torch.decoder import TorchEngine
 from tolka.config.decoding import DecodingConfig
@@ -130,7 +130,7 @@ def test_attention_over_several_tiles_with_dropout_equals_the_explicit_form(kind
     results = []
     for each in torch.cat([x.detach()[:, : 2 * width], torch.eye(length, device=DEVICE)], dim=1), x:
         torch.manual_seed(0)
-        results.append(PackedAttention.apply(each, None, sentences))
+        results.append(packed_attention(each, None, sentences))
     (q, k, v), visible = x.chunk(3, dim=1), torch.ones(length, length, dtype=torch.bool, device=DEVICE)
     visible = visible.tril() if kind == "causal" else visible
     assert (results[0][visible] == 0).float().mean().item() == pytest.approx(0.3, abs=0.04)

@@ -182,7 +182,7 @@ class Learner:
         return _Passes(loss, own.tokens, next(filter(None, team.gather(own.fault)), "output") if broken else None)
 
     def _update_unwatched(self, rate: float, passes: _Passes, norm: Tensor) -> Update | None:
-        """The device itself skips the step if a number is not finite. The caller then runs the batch again to see why."""
+        """The device skips the step if a number is not finite. The caller then runs the batch again to see why."""
         from tolka.training.cuda import fetch_later
 
         figures = torch.stack([torch.as_tensor(passes.loss), norm])

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -54,8 +54,8 @@ class CudaDecoder:
         self._stream = torch.cuda.Stream(self._device) if self._output.is_cuda else None
         self._targets, self._sources, self._source_lengths = CellPool(), CellPool(), np.zeros(0, np.int64)
         self._replays: dict[_Shape, _Replay] = {}
-        self._pool: tuple[int, int] | None = None
-        self._copied: list[np.ndarray | None] = [None, None]  # What `_banned` and `_flags` hold.
+        self._pool: Any = None
+        self._copied_bans: np.ndarray | None = None
         with self._running():
             self._ops = step.CachingOperations(model, weights.wide, weights.narrow)
             self._banned, self._flags = self._output.new_zeros(2, self._vocabulary, dtype=torch.uint8)
@@ -146,10 +146,11 @@ class CudaDecoder:
             self._replays, self._pool = {}, None
 
     def _copy_rules(self, request: Request) -> None:
-        for at, (given, held) in enumerate([(request.banned, self._banned), (request.flags, self._flags)]):
-            if len(given) and (given is not self._copied[at] or at):  # Flags are filled in as phrases arrive.
-                held.copy_(upload(given if at else given != 0, self._device))
-                self._copied[at] = given
+        if len(request.banned) and request.banned is not self._copied_bans:
+            self._banned.copy_(upload(request.banned != 0, self._device))
+            self._copied_bans = request.banned
+        if len(request.flags):  # They are filled in as phrases arrive.
+            self._flags.copy_(upload(request.flags, self._device))
 
     @contextmanager
     def _running(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tolka.backends.cuda.kernels.add_norm import AddNorm, Scaling
-from tolka.backends.cuda.kernels.attention import PackedAttention, Sentences
+from tolka.backends.cuda.kernels.attention import Sentences, packed_attention
 from tolka.backends.cuda.kernels.linear import Product
 from tolka.backends.torch.batch import PackedBatch
 from tolka.backends.torch.dropout import Dropout
@@ -89,11 +89,11 @@ class CudaOperations(TrainingOperations):
             0.0 if summed.branch is None else self._dropout.rate,
             Scaling(layer.centred, layer.epsilon, self._dtype),
         )
-        normed: Tensor
-        total, normed = AddNorm.apply(
+        results = AddNorm.apply(
             summed.skip, summed.branch, self._weights[layer.gain.name], self._optional(layer.bias), rate, scaling
         )
-        summed.skip, summed.branch = summed.skip if total is None else total, None
+        summed.skip, summed.branch = summed.skip if results[0] is None else results[0], None
+        normed: Tensor = results[1]
         return normed
 
     def attend(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Tensor:
@@ -103,21 +103,18 @@ class CudaOperations(TrainingOperations):
         if not plain or site.head_width > _WIDEST_HEAD or not (short or _has_flash(site, queries)):
             return TorchOperations.attend(self, site, queries, batch, memory)
         whole = queries._base if queries._base is memory.rows._base else None
-        mixed: Tensor
         if short and whole is not None and not site.rotation and site.key_value_heads == site.heads:
-            mixed = PackedAttention.apply(whole, None, Sentences(site, *offsets, dropout))
-            return mixed
+            return packed_attention(whole, None, Sentences(site, *offsets, dropout))
         queries, keys_values = packed_heads(site, queries, batch, memory)
         if short:
             inputs = queries.contiguous(), keys_values.flatten(1).contiguous()
-            mixed = PackedAttention.apply(*inputs, Sentences(site, *offsets, dropout))
-            return mixed
+            return packed_attention(*inputs, Sentences(site, *offsets, dropout))
         # The public `varlen_attn` calls this too, but does not pass on dropout.
-        mixed, *_ = torch.ops.aten._flash_attention_forward(
+        mixed: Tensor = torch.ops.aten._flash_attention_forward(
             *(queries.unflatten(1, (site.heads, -1)), *keys_values.unbind(1), *offsets, *longest),
             *(dropout, site.kind == "causal", False),
             scale=site.scale,
-        )
+        )[0]
         return mixed.flatten(1)
 
 

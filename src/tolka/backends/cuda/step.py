@@ -66,7 +66,8 @@ class CachingOperations(CudaOperations):
         lineage = self._ancestry.index_select(0, planes[PARENTS])
         self._ancestry[:rows] = lineage.scatter_(1, planes[POSITIONS, :, None], planes[CELLS, :, None].int())
         batch: Any = SimpleNamespace(tokens=planes[TOKENS], positions=planes[POSITIONS])
-        hidden = self._model.decode(self, batch, [None] * len(self._cross))  # type: ignore[arg-type]
+        in_the_caches: list[Any] = [None] * len(self._cross)
+        hidden: Tensor = self._model.decode(self, batch, in_the_caches)
         return wide_product(hidden.to(output.dtype), output.T)
 
     def remember(self, site: Site, keys_values: Tensor, batch: PackedBatch, detached: Tensor | None = None) -> Any:
@@ -84,7 +85,7 @@ class CachingOperations(CudaOperations):
         planes, cache = self._planes, self._caches[site.name]
         if site.kind == "cross":
             return attend_to_cells(site, queries, cache, self._sources, planes[SLOTS], planes[SOURCE_LENGTHS])
-        first_keys = site.reach and table_of(site.reach.first, self._weights, queries)
+        first_keys = table_of(site.reach.first, self._weights, queries) if site.reach else None
         queries, bias = self._turned(site, queries), self._biases[site.name]
         return attend_to_cells(site, queries, cache, self._ancestry, planes[ROWS], planes[LENGTHS], bias, first_keys)
 

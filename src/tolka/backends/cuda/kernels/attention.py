@@ -23,9 +23,13 @@ class Sentences(NamedTuple):
     dropout: float
 
 
-class PackedAttention(torch.autograd.Function):
+def packed_attention(x: Tensor, memory: Tensor | None, sentences: Sentences) -> Tensor:
     """Without a `memory`, `x` has that after its queries, and gets one gradient for both."""
+    mixed: Tensor = _PackedAttention.apply(x, memory, sentences)
+    return mixed
 
+
+class _PackedAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, memory: Tensor | None, sentences: Sentences) -> Tensor:
         site = sentences.site

@@ -1,13 +1,18 @@
 """What several kernels need."""
 
+from typing import TYPE_CHECKING, Any
+
 import torch
 import triton
 import triton.language as tl
 
 # Triton evaluates annotations, and accepts only its own types there.
-Pointer = tl.tensor
-Number = tl.tensor
-Block = tl.tensor
+if TYPE_CHECKING:
+    type Pointer = Any
+    type Number = Any
+    type Block = Any
+else:
+    Pointer = Number = Block = tl.tensor
 
 
 def new_seed(rate: float) -> int:
