@@ -31,7 +31,7 @@ class DevScore(NamedTuple):
 
 
 class Validator:
-    """BLEU comes from greedy search on the INT8 engine: the one that will run the model, and by far the quickest.
+    """BLEU comes from greedy search on the fast engine: the one that will run the model, and by far the quickest.
 
     The first scoring takes as many pairs of each dev set as fit into `seconds`. Later ones take the same `pairs`.
     """
