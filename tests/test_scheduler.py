@@ -215,6 +215,18 @@ def test_a_process_forked_during_a_call_can_search(pool, alone):
     assert (child.exitcode, running.result(PATIENCE)) == (0, expected)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_frees_no_decoder_of_its_parent():
+    scheduler = Scheduler([WatchedEngine()], LONGEST)
+    scheduler.search(rules(), tasks(2))
+    decoder = weakref.ref(scheduler._idle[0].decoders[0])
+    child = multiprocessing.get_context("fork").Process(target=lambda: (gc.collect(), os._exit(decoder() is None)))
+    child.start()
+    child.join(PATIENCE)
+    assert child.exitcode == 0
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_no_result_depends_on_other_calls(pool, alone, monkeypatch, threads):
     monkeypatch.setattr(engine_module, "_WORTH_A_TEAM", 0)

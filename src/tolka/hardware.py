@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import re
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -49,6 +50,15 @@ def half_precision(device: str) -> str:
     import torch
 
     return "bfloat16" if torch.cuda.get_device_capability(device) >= (8, 0) else "float16"
+
+
+def triton_lacks() -> str | None:
+    """What is missing for the GPU's kernels to run."""
+    if not find_spec("triton"):
+        return "Triton, which PyTorch brings only on Linux"
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        return "gcc or clang, with which Triton builds its launcher"
+    return None
 
 
 def _driver_shows_gpu() -> bool:

@@ -18,7 +18,7 @@ from tolka.training.checkpoint import Checkpoint, RunState, Tensors, load_checkp
 from tolka.training.learner import Learner
 from tolka.training.pacing import Pacing
 from tolka.training.prepared import Prepared
-from tolka.training.process import stop_requests, torch_setup
+from tolka.training.process import current_device, stop_requests, torch_setup
 from tolka.training.progress import Meter, Progress
 from tolka.training.ranks import LeadingLearner
 from tolka.training.record import (
@@ -51,7 +51,7 @@ def run(
     """`folder` must be held with `claim_folder`. Of a `team`, only the leader comes here."""
     if device == "cpu":
         load_kernels(prepared, threads)
-    with torch_setup(seed, threads, prepared.settings.frugal):
+    with torch_setup(seed, threads, prepared.settings.frugal), current_device(device):
         trainer = _Trainer(
             prepared, budget, folder, threads, _starting_point(prepared, folder, seed, resume), device, team
         )

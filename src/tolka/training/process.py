@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -24,6 +24,11 @@ def torch_setup(seed: int, threads: int, frugal: bool = False) -> Iterator[None]
             yield
     finally:
         torch.set_num_threads(previous)
+
+
+def current_device(device: str) -> AbstractContextManager[None]:
+    """Triton launches on the current GPU, wherever its tensors are."""
+    return nullcontext() if device == "cpu" else torch.cuda.device(device)
 
 
 @contextmanager

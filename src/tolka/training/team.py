@@ -113,6 +113,7 @@ def join(placement: Placement, device: str) -> Iterator[Team]:
             )
         team = Team(placement, device)
     try:
+        team.add_up([torch.zeros(1, device=device)])  # NCCL takes its memory now, before a pass can fill the GPU.
         yield team
     except BaseException:
         team.leave(failed=True)

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from tolka.evaluation import bleu_metric
 from tolka.model.parts import Integers
@@ -47,6 +48,7 @@ class Validator:
         self.loading_kernels = 0.0  # Seconds, which only the first scoring of a process pays.
 
     def load(self, model: StoredModel) -> Translator:
+        torch.cuda.empty_cache()  # Training's spare memory, which cannot be reclaimed while a graph is captured.
         translator = Translator(model, device=self._device, threads=self._threads)
         if not self.loading_kernels:
             started, dev = time.monotonic(), self._dev[0]

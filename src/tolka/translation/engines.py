@@ -1,7 +1,6 @@
 """Which back end runs a model, where, and in what precision."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import NamedTuple
 
 from tolka.backends.cpu.engine import CpuEngine
@@ -9,7 +8,7 @@ from tolka.backends.cpu.recorder import unsupported
 from tolka.backends.engine import Engine
 from tolka.config.model import ModelConfig
 from tolka.errors import TolkaError, require_choice, require_torch
-from tolka.hardware import half_precision, resolve_device
+from tolka.hardware import half_precision, resolve_device, triton_lacks
 from tolka.store.stored import StoredModel
 
 BACKENDS = ("auto", "cpu", "torch")
@@ -66,8 +65,8 @@ def make_engine(model: StoredModel, choice: Choice, threads: int) -> Engine:
 def _lacking(models: Sequence[ModelConfig], device: str) -> str | None:
     if device == "cpu":
         return next(filter(None, map(unsupported, models)), None)
-    if not find_spec("triton"):
-        return "Triton, which PyTorch brings only on Linux"
+    if missing := triton_lacks():
+        return missing
     from tolka.backends.cuda import step
 
     return next(filter(None, map(step.unsupported, models)), None)

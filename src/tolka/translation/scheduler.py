@@ -206,9 +206,11 @@ class Scheduler:
 def _after_fork() -> None:
     """The child has none of the other threads, and would wait for their work and their locks forever."""
     for scheduler in _schedulers:
+        _inherited.append(vars(scheduler).copy())  # Freeing a GPU's decoder would call CUDA, which a child must not.
         scheduler._start_empty()
 
 
 _schedulers: WeakSet[Scheduler] = WeakSet()
+_inherited: list[object] = []
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_after_fork)

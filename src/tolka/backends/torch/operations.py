@@ -102,6 +102,8 @@ class TorchOperations:
     def in_chunks(self, rows: int, function: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> Tensor:
         """Each chunk runs again in the backward pass, or that would keep the hidden units of all."""
         parts = zip(x.split(rows), y.split(rows), strict=True)
+        if not torch.is_grad_enabled():  # `checkpoint` reads the generator, which capturing a CUDA graph forbids.
+            return torch.cat([function(*part) for part in parts])
         return torch.cat([checkpoint(function, *part, use_reentrant=False) for part in parts])
 
     def heads(self, site: Site, queries: Tensor, batch: PackedBatch, memory: KeysValues) -> Heads:

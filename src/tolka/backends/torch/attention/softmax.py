@@ -47,7 +47,8 @@ def _dense(heads: Heads) -> Tensor:
 
 
 def _mix(heads: Heads) -> Tensor:
-    if heads.site.score_weight:
+    # A GPU's fused kernel saves the mask, which compression ruins, and recomputes weights from its huge numbers.
+    if heads.site.score_weight or heads.queries.is_cuda:
         return functional.dropout(scores(heads).softmax(dim=-1), heads.dropout) @ heads.values
     return functional.scaled_dot_product_attention(
         content_queries(heads), heads.keys, heads.values, position_terms(heads), heads.dropout, scale=heads.site.scale
