@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from importlib.util import find_spec
 from itertools import count
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from tolka.config.training import Settings
 from tolka.data.batches import split_batch
 from tolka.data.pairs import TokenPairs
 from tolka.errors import TolkaError
+from tolka.hardware import triton_lacks
 from tolka.model.parts import Floats, Weights
 from tolka.store.stored import StoredModel
 from tolka.training.autograd import Autograd
@@ -134,7 +134,8 @@ class Learner:
         for name, value in self._trainable.own.items():
             value.detach().copy_(self._on_device(state[f"weight/{name}"]))
         self._optimizers.restore(state)
-        self._scaler.load_state_dict({name: state[f"scaler/{name}"].item() for name in self._scaler.state_dict()})
+        if "scaler/scale" in state:  # A run from another device may have had no scale.
+            self._scaler.load_state_dict({name: state[f"scaler/{name}"].item() for name in self._scaler.state_dict()})
         self._seed, self._updates = state["seed"].item(), state["updates"].item()
         self._pass_tokens = min(self._pass_tokens, state["pass_tokens"].item())
 
@@ -229,8 +230,8 @@ class Learner:
 def _autograd_for(device: str) -> type[Autograd]:
     if device == "cpu":
         return Autograd
-    if not find_spec("triton"):
-        raise TolkaError("training on a GPU needs Triton, which PyTorch brings only on Linux; pass --device cpu")
+    if missing := triton_lacks():
+        raise TolkaError(f"training on a GPU needs {missing}; pass --device cpu")
     from tolka.training.cuda import CudaAutograd
 
     return CudaAutograd

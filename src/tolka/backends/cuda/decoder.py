@@ -1,6 +1,8 @@
 """One worker's decoding on a GPU. The search stays on the host: each step is one upload, one graph and one download."""
 
+import gc
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from tolka.backends.cuda import step
 from tolka.backends.cuda.kernels.output import best_tokens
 from tolka.backends.ledger import CellPool, grown, pack
 from tolka.backends.torch.batch import PackedBatch, upload
+from tolka.errors import TolkaError
 from tolka.model.parts import Floats, Integers
 from tolka.model.transformer import Transformer
 from tolka.search.decoder import Candidates, Request, Rows
@@ -20,6 +23,7 @@ from tolka.search.decoder import Candidates, Request, Rows
 _FEWEST_ROWS = 8
 _FIRST_CELLS = 4096  # Growing costs every graph, so it starts with room for a few dozen sentences.
 _CAPTURING = threading.Lock()  # A process can capture only one graph at a time.
+_TURNS = defaultdict[object, threading.Lock](threading.Lock)  # PyTorch has few streams, so decoders may share one.
 
 
 class Weights(NamedTuple):
@@ -45,11 +49,8 @@ class CudaDecoder:
     """On a CPU it runs every step anew, through Triton's interpreter, which is how it is tested without a GPU."""
 
     def __init__(self, model: Transformer, weights: Weights) -> None:
-        self._output, self._device, self._vocabulary = (
-            weights.output,
-            weights.output.device,
-            model.config.vocabulary_size,
-        )
+        self._output, self._device = weights.output, weights.output.device
+        self._vocabulary = model.config.vocabulary_size
         self._bias = weights.wide[model.output.bias.name] if model.output.bias else None
         self._stream = torch.cuda.Stream(self._device) if self._output.is_cuda else None
         self._targets, self._sources, self._source_lengths = CellPool(), CellPool(), np.zeros(0, np.int64)
@@ -99,8 +100,8 @@ class CudaDecoder:
             else:  # The first run compiles the kernels, which a capture must not.
                 self._step(shape, replay)
                 self._replays[shape] = replay._replace(graph=self._captured(shape, replay))
-        if self._stream:
-            self._stream.synchronize()
+            if self._stream:
+                self._stream.synchronize()
         result = replay.result.numpy()[:count]
         return Candidates(
             result[:, :tokens].copy(), result[:, tokens : 2 * tokens].astype(np.int64), result[:, 2 * tokens :].copy()
@@ -133,17 +134,26 @@ class CudaDecoder:
             return None
         graph, self._pool = torch.cuda.CUDAGraph(), self._pool or torch.cuda.graph_pool_handle()
         with _CAPTURING:
+            collecting = gc.isenabled()
+            gc.disable()  # Freeing another graph would break the capture.
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
             try:
                 self._step(shape, replay)
+                return graph
+            except torch.OutOfMemoryError:
+                pass
             finally:
                 graph.capture_end()
-        return graph
+                if collecting:
+                    gc.enable()
+            torch.cuda.empty_cache()  # Which a capture cannot do. The next step tries again.
+        return None
 
     def _reserve(self, rows: int) -> None:
         cells, source_cells = (max(pool.capacity, _FIRST_CELLS) for pool in (self._targets, self._sources))
         if self._ops.reserve(rows, cells, len(self._source_lengths), source_cells):
-            self._replays, self._pool = {}, None
+            with _CAPTURING:
+                self._replays, self._pool = {}, None
 
     def _copy_rules(self, request: Request) -> None:
         if len(request.banned) and request.banned is not self._copied_bans:
@@ -154,8 +164,11 @@ class CudaDecoder:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        with torch.no_grad(), torch.cuda.stream(self._stream) if self._stream else nullcontext():
-            yield
+        with _TURNS[self._stream], torch.no_grad(), torch.cuda.stream(self._stream) if self._stream else nullcontext():
+            try:
+                yield
+            except torch.OutOfMemoryError as error:
+                raise TolkaError(f"out of memory on {self._device}: send fewer texts, or pass --device cpu") from error
 
 
 def _rounded(rows: int) -> int:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tolka.backends.cuda.kernels.cached_attention import attend_to_cells
+from tolka.backends.cuda.kernels.common import padded
 from tolka.backends.cuda.kernels.linear import wide_product
 from tolka.backends.cuda.operations import CudaOperations, FusedDropout
 from tolka.backends.torch.attention.heads import table_of, turn
@@ -49,7 +50,7 @@ class CachingOperations(CudaOperations):
     def reserve(self, rows: int, cells: int, slots: int, source_cells: int) -> bool:
         """Returns whether anything has moved, which graphs must not outlive."""
         before = [self._ancestry, self._sources, *self._caches.values()]
-        self._ancestry, self._sources = _grown(self._ancestry, rows), _grown(self._sources, slots)
+        self._ancestry, self._sources = _grown(self._ancestry, padded(rows)), _grown(self._sources, slots)
         for site in (*self._causal, *self._cross):
             self._caches[site.name] = _grown(self._caches[site.name], cells if site.kind == "causal" else source_cells)
         after = [self._ancestry, self._sources, *self._caches.values()]
@@ -104,6 +105,6 @@ class CachingOperations(CudaOperations):
 def _grown(table: Tensor, needed: int) -> Tensor:
     if needed <= len(table):
         return table
-    grown = table.new_zeros(2 * needed, table.shape[1])
+    grown = table.new_zeros(needed, table.shape[1])
     grown[: len(table)] = table
     return grown
