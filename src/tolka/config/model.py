@@ -10,6 +10,13 @@ from tolka.config.base import Config, Count, Index, Positive
 Activation = Literal["relu", "gelu", "gelu_tanh", "swish"]
 Stack = Literal["encoder", "decoder"]
 STACKS: tuple[Stack, ...] = ("encoder", "decoder")
+Sublayer = Literal["self_attention", "cross_attention", "feed_forward"]
+ATTENTIONS: tuple[tuple[Stack, Sublayer], ...] = (
+    ("encoder", "self_attention"),
+    ("decoder", "self_attention"),
+    ("decoder", "cross_attention"),
+)
+KeptHeads = tuple[tuple[Index, ...], ...]
 Length = Annotated[int, msgspec.Meta(ge=1, le=16384)]
 
 # For each setting that can depart from them, the values of the models that other tools share: 2017, BART and T5.
@@ -20,6 +27,8 @@ _COMMON: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("encoder.attention", "decoder.attention", "cross_attention"), ("dot",)),
     **{f"{stack}.{name}": (None,) for stack in STACKS for name in ("local_window", "segment", "groups")},
     **dict.fromkeys(("key_value_heads", "embedding_width"), (None,)),
+    **{f"{stack}.{name}": (None,) for stack in STACKS for name in ("kept_heads", "kept_units")},
+    "kept_cross_heads": (None,),
     "reversible": (False,),
 }
 
@@ -35,6 +44,9 @@ class StackConfig(Config, frozen=True):
     local_window: Length | None = None
     segment: Length | None = None
     memory: Index | None = None  # Defaults to one segment.
+    # What pruning has left of each distinct layer: its self-attention's heads, by their first numbers, and its units.
+    kept_heads: KeptHeads | None = None
+    kept_units: tuple[Count, ...] | None = None
 
     @property
     def distinct_layers(self) -> int:
@@ -56,6 +68,7 @@ class ModelConfig(Config, frozen=True):
     encoder: StackConfig = StackConfig()
     decoder: StackConfig = StackConfig()
     cross_attention: str = "dot"
+    kept_cross_heads: KeptHeads | None = None
     lsh_chunk: Length = 64
     lsh_rounds: Annotated[int, msgspec.Meta(ge=1, le=16)] = 2
     lsh_buckets: Annotated[int, msgspec.Meta(ge=2, le=1024, multiple_of=2)] = 32
@@ -97,6 +110,14 @@ class ModelConfig(Config, frozen=True):
     def stack_feed_forward(self, stack: str) -> int:
         return self.stack(stack).feed_forward or self.feed_forward
 
+    def layer_heads(self, stack: str, sublayer: Sublayer) -> KeptHeads:
+        """For each distinct layer, the heads that it has."""
+        kept = self.kept_cross_heads if sublayer == "cross_attention" else self.stack(stack).kept_heads
+        return kept or (tuple(range(self.stack_heads(stack))),) * self.stack(stack).distinct_layers
+
+    def layer_units(self, stack: str) -> tuple[int, ...]:
+        return self.stack(stack).kept_units or (self.stack_feed_forward(stack),) * self.stack(stack).distinct_layers
+
     def variants(self) -> dict[str, object]:
         """The settings in which this model departs from the common ones, by dotted name."""
         neutral: dict[str, object] = {f"{name}.groups": self.stack(name).layers for name in STACKS}
@@ -116,6 +137,7 @@ class ModelConfig(Config, frozen=True):
         for name in STACKS:
             if (groups := self.stack(name).groups or 1) > (layers := self.stack(name).layers):
                 raise ValueError(f"model.{name}.groups ({groups}) cannot be more than model.{name}.layers ({layers})")
+            self._check_pruned(name)
         sized = "embedding_width" if self.embedding_width and self.positions == "sinusoidal" else "width"
         if self.positions in ("sinusoidal", "xl") and ((size := getattr(self, sized)) % 2 or size < 4):
             raise ValueError(f"model.positions={self.positions} needs an even model.{sized} of 4 or more, not {size}")
@@ -126,3 +148,14 @@ class ModelConfig(Config, frozen=True):
             )
         if self.positions == "t5" and self.relative_distance <= self.relative_buckets // 2:
             raise ValueError("model.relative_distance must be more than half of model.relative_buckets")
+
+    def _check_pruned(self, stack: str) -> None:
+        own, count = self.stack(stack), self.stack_heads(stack)
+        heads = {f"{stack}.kept_heads": own.kept_heads}
+        heads |= {"kept_cross_heads": self.kept_cross_heads} if stack == "decoder" else {}
+        for name, kept in {**heads, f"{stack}.kept_units": own.kept_units}.items():
+            if kept is not None and len(kept) != own.distinct_layers:
+                raise ValueError(f"model.{name} needs an entry for each of {own.distinct_layers} layers")
+        for name, layers in heads.items():
+            if layers and not (any(layers) and all(list(each) == sorted({*each} & {*range(count)}) for each in layers)):
+                raise ValueError(f"model.{name} must name some heads, each layer's in order and below {count}")

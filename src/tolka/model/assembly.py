@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import Literal
 
-from tolka.config.model import ModelConfig, Stack
+import numpy as np
+
+from tolka.config.model import ModelConfig, Stack, Sublayer
 from tolka.model.attention import segmented, sites_of, sliding
 from tolka.model.combinations import check_combination
-from tolka.model.layers import AttentionBranch, CrossAttention, FeedForward, Residual, SelfAttention
+from tolka.model.layers import AttentionBranch, CrossAttention, Emptied, FeedForward, Residual, SelfAttention
 from tolka.model.parts import Embedding, Linear, Norm, Parameter, Site, Statistics
 from tolka.model.positions import SCHEMES
 from tolka.model.transformer import Transformer
@@ -70,18 +72,25 @@ class _Stack:
         name = f"{self.name}.{purpose}_projection"
         return self._linear(name, inputs, outputs, 1.0) if self.config.embedding_width else None
 
-    def self_attention(self, depth: int) -> SelfAttention:
+    def self_attention(self, depth: int) -> SelfAttention | Emptied:
         place, name = self._names(depth, "self_attention")
-        plain = self._site(place, "encoder" if self.name == "encoder" else "causal")
+        if not (heads := self._heads(depth, "self_attention")):
+            return self._emptied(place, name)
+        plain = self._site(place, "encoder" if self.name == "encoder" else "causal", len(heads))
         sites = sites_of(self.own.attention, self.config, plain, name)
         if self.own.local_window:
             sites[".local"] = replace(plain, reach=sliding(self.config, self.own.local_window))
-        branches = tuple(self._branch(replace(site, name=place + key), name + key) for key, site in sites.items())
+        branches = tuple(
+            self._branch(replace(site, name=place + key), name + key, heads) for key, site in sites.items()
+        )
         return SelfAttention(branches, self._residual(place, name, plain.width), self.own.segment is not None)
 
-    def cross_attention(self, depth: int) -> CrossAttention:
+    def cross_attention(self, depth: int) -> CrossAttention | Emptied:
         place, name = self._names(depth, "cross_attention")
-        (site,) = sites_of(self.config.cross_attention, self.config, self._site(place, "cross"), name).values()
+        if not (heads := self._heads(depth, "cross_attention")):
+            return self._emptied(place, name)
+        plain = self._site(place, "cross", len(heads))
+        (site,) = sites_of(self.config.cross_attention, self.config, plain, name).values()
         width, key_width = self.config.width, site.key_value_heads * site.head_width
         query = self._linear(f"{name}.query", width, site.width, 1.0)
         key_value = self._linear(f"{name}.key_value", width, key_width, 1.0, self.beta)
@@ -89,7 +98,7 @@ class _Stack:
 
     def feed_forward(self, depth: int) -> FeedForward:
         (place, name), config = self._names(depth, "feed_forward"), self.config
-        units = config.stack_feed_forward(self.name)
+        units = config.layer_units(self.name)[self.own.group(depth)]
         hidden = self._linear(f"{name}.hidden", config.width, units, self.beta)
         gate = self._linear(f"{name}.gate", config.width, units, self.beta) if config.gated else None
         residual = self._residual(place, name, units)
@@ -107,15 +116,25 @@ class _Stack:
         """A sublayer's place, and the name of its parameters. ALBERT's sharing gives several places one name."""
         return f"{self.name}.{depth}.{sublayer}", f"{self.name}.{self.own.group(depth)}.{sublayer}"
 
-    def _site(self, place: str, kind: Literal["encoder", "causal", "cross"]) -> Site:
-        heads, head_width = self.config.stack_heads(self.name), self.config.stack_head_width(self.name)
-        scale = head_width**-0.5 if self.config.scale_attention else 1.0
-        return Site(place, kind, heads, self.config.key_value_heads or heads, head_width, scale)
+    def _heads(self, depth: int, sublayer: Sublayer) -> tuple[int, ...]:
+        return self.config.layer_heads(self.name, sublayer)[self.own.group(depth)]
 
-    def _branch(self, site: Site, name: str) -> AttentionBranch:
-        hooks = self.positions
+    def _emptied(self, place: str, name: str) -> Emptied:
+        if self.config.residual == "pre":
+            return Emptied(None)
+        return Emptied(self._norm(f"{place}.norm", f"{name}.norm", self.config.width), self.alpha)
+
+    def _site(self, place: str, kind: Literal["encoder", "causal", "cross"], heads: int) -> Site:
+        head_width = self.config.stack_head_width(self.name)
+        scale = head_width**-0.5 if self.config.scale_attention else 1.0
+        return Site(place, kind, heads, min(self.config.key_value_heads or heads, heads), head_width, scale)
+
+    def _branch(self, site: Site, name: str, heads: tuple[int, ...]) -> AttentionBranch:
+        hooks, bias = self.positions, self.positions.score_bias
+        if bias and len(heads) < self.config.stack_heads(self.name):
+            bias = replace(bias, columns=np.array(heads))
         relative_keys = hooks.relative_keys(name) if hooks.relative_keys else None
-        site = replace(site, bias=hooks.score_bias, rotation=hooks.rotation, relative_keys=relative_keys)
+        site = replace(site, bias=bias, rotation=hooks.rotation, relative_keys=relative_keys)
         # Blocks are as wide as the keys, so grouped queries fill several. Under LSH the queries serve as keys.
         scales = [1.0] * (site.heads // site.key_value_heads + (site.hashing is None)) + [self.beta]
         block = site.key_value_heads * site.head_width

@@ -17,6 +17,9 @@ _PLACES = (
 def check_combination(config: ModelConfig) -> None:
     """Sizes that do not fit each other have already been refused by `ModelConfig`."""
     require_choice("model.positions", config.positions, SCHEMES)
+    pruned = config.encoder.kept_heads or config.decoder.kept_heads or config.kept_cross_heads
+    if pruned and (obstacle := obstacle_to_pruning(config)):
+        raise TolkaError(f"a model with {obstacle} cannot have pruned heads")
     for setting, stack, place in _PLACES:
         require_choice(f"model.{setting}", kind := attrgetter(setting)(config), KINDS)
         excludes = KINDS[kind].excludes
@@ -28,6 +31,13 @@ def check_combination(config: ModelConfig) -> None:
                     f"model.{setting}={kind} cannot be combined with model.{other}={attrgetter(other)(config)}: "
                     f"{excludes[feature]}"
                 )
+
+
+def obstacle_to_pruning(config: ModelConfig) -> str | None:
+    """The setting under which heads are not independent of each other or of their places."""
+    variants = config.variants()
+    bound = [name for name in variants if name == "key_value_heads" or variants[name] in ("lsh", "xl")]
+    return next((f"model.{name}={variants[name]}" for name in bound), None)
 
 
 def _features(config: ModelConfig, stack: str, place: str) -> dict[str, str]:

@@ -5,6 +5,7 @@ A sublayer reads `x` and adds its result to `skip`. Those are one tensor, except
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from tolka.config.model import Activation
 from tolka.model.operations import Batch, Memory, Operations, Tensor
@@ -76,6 +77,23 @@ class CrossAttention:
     ) -> Tensor:
         mixed = ops.attend(self.site, ops.linear(self.query, self.residual.enter(ops, x)), batch, memory)
         return self.residual.leave(ops, self.residual.join(ops, skip, mixed))
+
+
+@dataclass(frozen=True)
+class Emptied:
+    """Attention that pruning has left without heads. Only a norm after its sum remains."""
+
+    norm: Norm | None
+    alpha: float = 1.0
+
+    def remember(self, ops: Operations[Tensor, Batch, Memory], encoded: Tensor, source: Batch) -> Any:
+        return None
+
+    def __call__(
+        self, ops: Operations[Tensor, Batch, Memory], x: Tensor, skip: Tensor, batch: Batch, memory: object = None
+    ) -> Tensor:
+        x = skip if self.alpha == 1 else ops.combine(skip, self.alpha)
+        return ops.norm(self.norm, x) if self.norm else x
 
 
 @dataclass(frozen=True)

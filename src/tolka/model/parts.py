@@ -88,6 +88,7 @@ class ScoreBias:
 
     table: Parameter | Floats
     buckets: Integers
+    columns: Integers | None = None  # Each head's, where pruning has removed others.
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
+import numpy as np
+
 from tolka.config.model import ModelConfig
-from tolka.model.layers import CrossAttention, FeedForward, SelfAttention
+from tolka.model.layers import CrossAttention, Emptied, FeedForward, SelfAttention
 from tolka.model.operations import Batch, Memory, Operations, Tensor
-from tolka.model.parts import Embedding, Linear, Norm, Parameter, parameters_of
+from tolka.model.parts import Embedding, Floats, Linear, Norm, Parameter, parameters_of
 
 type Layer[Tensor] = Sequence[Callable[[Tensor, Tensor], Tensor]]  # Its sublayers, as functions of x and skip.
 
@@ -19,12 +21,12 @@ class Transformer:
     source_embedding: Embedding
     source_norm: Norm | None
     source_projection: Linear | None  # The three projections lead from and to ALBERT's narrow tables.
-    encoder_layers: tuple[tuple[SelfAttention, FeedForward], ...]
+    encoder_layers: tuple[tuple[SelfAttention | Emptied, FeedForward], ...]
     encoder_norm: Norm | None
     target_embedding: Embedding
     target_norm: Norm | None
     target_projection: Linear | None
-    decoder_layers: tuple[tuple[SelfAttention, CrossAttention, FeedForward], ...]
+    decoder_layers: tuple[tuple[SelfAttention | Emptied, CrossAttention | Emptied, FeedForward], ...]
     decoder_norm: Norm | None
     output_projection: Linear | None
     output: Linear
@@ -68,6 +70,14 @@ class Transformer:
         for sublayer in sublayers:
             older, newer = newer, sublayer(newer, older)
         return older, newer
+
+    def by_layer_and_head(self, cross_heads: Floats) -> Floats:
+        """From [the cross-attention heads of all layers, ...] to [layers, heads, ...]. Pruned heads get zeros."""
+        decoder, kept = self.config.decoder, self.config.layer_heads("decoder", "cross_attention")
+        places = [(depth, head) for depth in range(decoder.layers) for head in kept[decoder.group(depth)]]
+        arranged = np.zeros((decoder.layers, self.config.stack_heads("decoder"), *cross_heads.shape[1:]), np.float32)
+        arranged[*np.transpose(places)] = cross_heads
+        return arranged
 
     def parameters(self) -> list[Parameter]:
         return list(dict.fromkeys(parameters_of(self)))

@@ -1,23 +1,27 @@
 """tolka's own model folder: a versioned JSON config, safetensors weights and the tokenizers' files."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import safetensors.numpy
 
+from tolka.backends.cpu.quantisation import Quantised
 from tolka.config.manifest import Manifest
 from tolka.errors import TolkaError
 from tolka.files import write_atomically
 from tolka.model.assembly import assemble
+from tolka.store.int8 import Int8Weights, int8_tensors
 from tolka.store.locate import required
 from tolka.store.stored import StoredModel
 from tolka.store.tensors import FileWeights, TensorFiles
 from tolka.text.sentencepiece_tokenizer import RenumberedTokenizer, SentencePieceTokenizer
 from tolka.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 2  # A model with one plain SentencePiece vocabulary is still written in format 1.
+FORMAT_VERSION = 3  # A model is written in the lowest format that can hold it.
+_INT8_FORMAT = 3
 VERSION_KEY = "tolka_format"
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", "sentencepiece.model"
 
@@ -26,7 +30,7 @@ _PIECES, _IDS, _DESCRIPTION = _TOKENIZER_FILES = "sentencepiece{}.model", "token
 _SOURCE = ".source"
 MODEL_FILES = (CONFIG, WEIGHTS, *(name.format(side) for name in _TOKENIZER_FILES for side in ("", _SOURCE)))
 
-_CHECKSUM_KEY = "vocabulary_sha256"  # Another model's vocabulary would load, and give nonsense. In format 2, by file.
+_CHECKSUM_KEY = "vocabulary_sha256"  # Another model's vocabulary would load, and give nonsense. From format 2, by file.
 
 
 class _Numbering(msgspec.Struct):
@@ -34,18 +38,23 @@ class _Numbering(msgspec.Struct):
     language_marks: tuple[str, ...]
 
 
-def write_folder(folder: Path, model: StoredModel) -> None:
-    """Each file is replaced atomically, and the config comes last: a folder that has one is whole."""
+def write_folder(folder: Path, model: StoredModel, rounded: Mapping[str, Quantised] | None = None) -> None:
+    """Each file is replaced atomically, and the config comes last: a folder that has one is whole.
+
+    The `rounded` matrices take the places of the model's own.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     source, target = _tokenizer_files(model.source_tokenizer), _tokenizer_files(model.target_tokenizer)
     sides = {"": target} if source == target else {"": target, _SOURCE: source}
     files = {name.format(side): content for side in sides for name, content in sides[side].items()}
     checksums = {name: _checksum(content) for name, content in files.items()}
-    plain = list(files) == [VOCABULARY]
-    header = {VERSION_KEY: 1 if plain else FORMAT_VERSION, _CHECKSUM_KEY: checksums[VOCABULARY] if plain else checksums}
+    version = _INT8_FORMAT if rounded else 1 if list(files) == [VOCABULARY] else 2
+    header = {VERSION_KEY: version, _CHECKSUM_KEY: checksums[VOCABULARY] if version == 1 else checksums}
+    tensors = int8_tensors(rounded or {})
+    tensors |= {name: model.weights[name] for name in model.weights if name not in tensors}
     for name, content in files.items():
         write_atomically(folder / name, content)
-    write_atomically(folder / WEIGHTS, safetensors.numpy.save(dict(model.weights)))
+    write_atomically(folder / WEIGHTS, safetensors.numpy.save(tensors))
     write_json(folder / CONFIG, {**header, **msgspec.to_builtins(model.manifest)})
 
 
@@ -68,9 +77,13 @@ def read_folder(config: dict[str, Any], folder: Path) -> StoredModel:
     if (target := _read_tokenizer(contents, "")) is None:
         raise TolkaError(f"{CONFIG} names no vocabulary")
     source = _read_tokenizer(contents, _SOURCE) or target
-    sources = {parameter: [parameter.name] for parameter in assemble(manifest.model).parameters()}
-    files = TensorFiles([required(folder, WEIGHTS)])
-    return StoredModel(manifest, source, target, FileWeights(files, sources), folder=folder, identity=files.identity)
+    parameters, files = assemble(manifest.model).parameters(), TensorFiles([required(folder, WEIGHTS)])
+    weights = (
+        Int8Weights(files, parameters)
+        if config[VERSION_KEY] == _INT8_FORMAT
+        else FileWeights(files, {parameter: [parameter.name] for parameter in parameters})
+    )
+    return StoredModel(manifest, source, target, weights, folder=folder, identity=files.identity)
 
 
 def _tokenizer_files(tokenizer: Tokenizer) -> dict[str, bytes]:

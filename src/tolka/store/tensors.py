@@ -42,18 +42,25 @@ class TensorFiles:
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(self._slice(name).get_shape())
 
+    def kind(self, name: str) -> str:
+        """As safetensors names it."""
+        return str(self._slice(name).get_dtype())
+
     def format(self, name: str) -> str:
-        if (stored := self._slice(name).get_dtype()) not in _FORMATS:
+        if (stored := self.kind(name)) not in _FORMATS:
             path = self._places[name].path
             raise TolkaError(f"tensor {name} in {path} is {stored}, but tolka reads only floating-point weights")
         return _FORMATS[stored]
 
+    def raw(self, name: str) -> np.ndarray:
+        _, file, key = self._places[name]
+        return np.asarray(file.get_tensor(key))
+
     def read(self, name: str) -> Floats:
         self._prepare(name)
-        path, file, key = self._places[name]
-        tensor: Floats = file.get_tensor(key).astype(np.float32, copy=False)
+        tensor: Floats = self.raw(name).astype(np.float32, copy=False)
         if not np.isfinite(tensor).all():
-            raise TolkaError(f"tensor {name} in {path} is damaged: it holds NaN or infinity")
+            raise TolkaError(f"tensor {name} in {self._places[name].path} is damaged: it holds NaN or infinity")
         return tensor
 
     def same(self, one: str, other: str) -> bool:

@@ -8,6 +8,7 @@ import msgspec
 
 from tolka.backends.cpu.simd.processor import PATH
 from tolka.files import PathLike
+from tolka.store.int8 import Int8Weights
 from tolka.store.load import load_model
 from tolka.store.tensors import FileWeights
 from tolka.text.languages import describe_routes
@@ -32,7 +33,7 @@ class ModelInfo:
 
 def info(model: PathLike) -> ModelInfo:
     stored = load_model(model)
-    assert isinstance(stored.weights, FileWeights)
+    assert isinstance(stored.weights, FileWeights | Int8Weights)
     routes, (backend, precision) = stored.manifest.routes, choose_backend([stored.manifest.model])
     return ModelInfo(
         family=stored.family,

@@ -12,6 +12,7 @@ import numpy as np
 import xxhash
 
 from tolka.backends.cpu.layout import CACHE_LINE, Precision, aligned_zeros, round_up
+from tolka.backends.cpu.quantisation import Quantised, RoundedWeights, quantise
 from tolka.backends.cpu.simd.processor import ACTIVATION_OFFSET, LANES, PANEL, PATH, SPARSE_PANEL
 from tolka.cache import cache_entry, fill_entry
 from tolka.jit import source_digest
@@ -62,11 +63,15 @@ class Packer:
         self._fillers: dict[Hashable, Callable[..., None]] = {}
         self._recipe: list[str] = []  # What the block depends on, besides the weights.
 
+    def in_8_bits(self, layer: Linear) -> bool:
+        weights = self._weights
+        return self.quantised and (not isinstance(weights, RoundedWeights) or layer.weight.name in weights.rounded)
+
     def linear(self, layer: Linear, sparse: bool = False) -> PackedLinear:
         """In panels for `multiply_tile`, or for `multiply_sparse`."""
         columns = SPARSE_PANEL if sparse else PANEL
         outputs, inputs = round_up(layer.weight.shape[0], columns), round_up(layer.weight.shape[1])
-        panels: tuple[tuple[int, ...], type] = (outputs // columns, inputs * columns), self.precision.weight.dtype.type
+        panels = (outputs // columns, inputs * columns), np.int8 if self.in_8_bits(layer) else np.float32
         arrays = [panels, ((outputs,), np.int32), *[((outputs,), np.float32)] * 2, ((inputs,), np.float32)]
         fill = functools.partial(self._fill_linear, layer, _sparse_panels if sparse else _dense_panels)
         return PackedLinear(*self._reserve((layer, sparse), arrays, fill))
@@ -135,9 +140,8 @@ class Packer:
         def values() -> Floats:
             table = np.zeros((distances, site.heads), np.float32)
             if bias:
-                table += (self._weights[bias.table.name] if isinstance(bias.table, Parameter) else bias.table)[
-                    bias.buckets
-                ]
+                whole = self._weights[bias.table.name] if isinstance(bias.table, Parameter) else bias.table
+                table += (whole if bias.columns is None else whole[:, bias.columns])[bias.buckets]
             if relative:
                 difference = self._weights[relative.distance_bias.name] - self._weights[relative.content_bias.name]
                 keys = self._keys_by_distance(relative).reshape(distances, site.heads, -1)
@@ -145,7 +149,8 @@ class Packer:
             table = np.pad(table[order], ((0, 0), (0, spare)))
             return (table if causal else table.T).ravel()
 
-        origin = bias and (_name(bias.table), _name(bias.buckets)), relative and (relative.projection, site.scale)
+        tables = bias and tuple(_name(each) for each in (bias.table, bias.buckets, bias.columns) if each is not None)
+        origin = tables, relative and (relative.projection, site.scale)
         return self._table((origin, causal, distances), ((site.heads + spare) * len(order),), values)
 
     def finish(self, identity: str | None) -> np.ndarray:
@@ -204,32 +209,28 @@ class Packer:
         bias: Floats,
         factors: Floats,
     ) -> None:
-        matrix = self._weights[layer.weight.name]
-        outputs, inputs = matrix.shape
+        outputs, inputs = layer.weight.shape
         scales[:], factors[:] = layer.scale, 1
         bias[:outputs] = self._weights[layer.bias.name] if layer.bias else 0
         bias[outputs:] = -np.inf if layer.weight.role == "table" else 0  # Padding must not be chosen as a token.
-        centre = np.zeros(inputs, np.float32)
-        if self.quantised:
-            # Softmax ignores what all tokens' rows share, and in T5 that part would cause most of the rounding error.
-            if layer.weight.role == "table":
-                centre = matrix.mean(axis=0, dtype=np.float64).astype(np.float32)
-            # A model may make an input huge and its weights small to match. Moving each column's size from the
-            # weights to the input undoes that, so that one input cannot take the 8 bits from all the others.
-            parts = (matrix[top : top + _ROWS_AT_ONCE] - centre for top in range(0, outputs, _ROWS_AT_ONCE))
-            sizes = np.sqrt(np.sum([np.einsum("ij,ij->j", part, part) for part in parts], axis=0))
-            factors[:inputs] = np.maximum(sizes / max(sizes.max(), 1e-30), 1e-9)
+        matrix: np.ndarray
+        if self.in_8_bits(layer):
+            matrix, steps, factors[:inputs], _ = self._quantised(layer.weight)
+            scales[:outputs] *= steps
+            starts[:outputs] = -ACTIVATION_OFFSET * matrix.sum(axis=1, dtype=np.int32)
+        else:
+            matrix = self._weights[layer.weight.name]
         for top in range(0, len(scales), _ROWS_AT_ONCE):
             rows = slice(top, top + _ROWS_AT_ONCE)
-            block = np.zeros((len(scales[rows]), len(factors)), np.float32)
-            block[: len(matrix[rows]), :inputs] = (matrix[rows] - centre) / factors[:inputs]
-            if self.quantised:  # One scale for each output.
-                steps = np.maximum(np.abs(block).max(axis=1), 1e-30) / 127
-                block = np.rint(block / steps[:, None])
-                scales[rows] *= steps
-                starts[rows] = -ACTIVATION_OFFSET * block.sum(axis=1).astype(np.int32)
-            arranged = arrange(block.astype(self.precision.weight.dtype))
+            block = np.zeros((len(scales[rows]), len(factors)), panels.dtype)
+            block[: len(matrix[rows]), :inputs] = matrix[rows]
+            arranged = arrange(block)
             panels.reshape(-1)[top * len(factors) :][: arranged.size] = arranged.ravel()
+
+    def _quantised(self, weight: Parameter) -> Quantised:
+        if isinstance(self._weights, RoundedWeights):
+            return self._weights.quantised(weight.name)
+        return quantise(self._weights[weight.name], centred=weight.role == "table")
 
 
 def _name(table: Parameter | np.ndarray) -> Hashable:

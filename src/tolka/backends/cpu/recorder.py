@@ -68,7 +68,8 @@ class Recorder:
         residual: View | None = None,
     ) -> View:
         outputs, inputs = layer.weight.shape
-        if x.rectified and self._packer.quantised and inputs >= _SPARSE_FROM and residual and not (activation or gate):
+        sparse = x.rectified and self._packer.in_8_bits(layer) and inputs >= _SPARSE_FROM
+        if sparse and residual and not (activation or gate):
             return self._sparse_linear(layer, x, residual)
         x, product = self._product(layer, x)
         y = self._record(
@@ -179,7 +180,7 @@ class Recorder:
 
     def _product(self, layer: Linear, x: View) -> tuple[View, dict[str, int]]:
         """The input as the product needs it, and the instruction's fields that describe the product."""
-        depth, quantised = x.buffer.stride, self._packer.quantised
+        depth, quantised = x.buffer.stride, self._packer.in_8_bits(layer)
         packed = self._packer.linear(layer)._asdict()
         factors = packed.pop("factors")
         if quantised:

@@ -11,17 +11,17 @@ from tolka.backends.cpu.layout import ABSENT, round_up
 from tolka.backends.cpu.scratch import Buffer, tabulate
 from tolka.backends.cpu.simd.processor import LANES, PANEL
 from tolka.backends.cpu_training import layout
-from tolka.config.model import Activation, ModelConfig
+from tolka.config.model import ATTENTIONS, Activation, ModelConfig
 from tolka.model.parts import Embedding, Linear, Norm, Parameter, Site
 from tolka.model.transformer import Transformer
 
 
 def unsupported(config: ModelConfig) -> str | None:
     """What the training kernels lack for this model."""
-    heads = [config.stack_heads(stack) for stack in ("encoder", "decoder")]
     head_widths = [config.stack_head_width(stack) for stack in ("encoder", "decoder")]
-    units = map(config.stack_feed_forward, ("encoder", "decoder"))
-    widths = [config.width, config.table_width, *units, *np.multiply(heads, head_widths)]
+    widths = [config.width, config.table_width, *config.layer_units("encoder"), *config.layer_units("decoder")]
+    for stack, sublayer in ATTENTIONS:
+        widths += [len(heads) * config.stack_head_width(stack) for heads in config.layer_heads(stack, sublayer)]
     needs = {
         "model.positions=sinusoidal": config.positions == "sinusoidal",
         "model.activation=relu": config.activation == "relu",
@@ -29,7 +29,7 @@ def unsupported(config: ModelConfig) -> str | None:
         "model.output_bias=false": not config.output_bias,
         "no model.feed_forward_chunk": not config.feed_forward_chunk,
         **{
-            f"a model without model.{name}={value}": name.endswith((".groups", "embedding_width"))
+            f"a model without model.{name}={value}": name.endswith((".groups", "embedding_width")) or "kept_" in name
             for name, value in config.variants().items()
         },
         f"widths that are multiples of {PANEL}": all(width % PANEL == 0 for width in widths),

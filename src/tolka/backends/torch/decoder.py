@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from tolka.backends.torch.attention.heads import Heads
 from tolka.backends.torch.attention.linear import RunningSum, linear_attention
 from tolka.backends.torch.batch import Grid, PackedBatch
 from tolka.backends.torch.operations import KeysValues, TorchOperations
+from tolka.model.layers import CrossAttention
 from tolka.model.parts import Floats, Integers, Site, Weights
 from tolka.model.transformer import Transformer
 from tolka.search.decoder import Candidates, ModelDecoder, Request, Rows
@@ -52,7 +54,7 @@ class TorchEngine:
             source, target = (PackedBatch.build(np.array(tokens), np.array([0, len(tokens)])) for tokens in pair)
             ops = _WatchingOperations(self._weights)
             self._model.decode(ops, target, self._model.encode(ops, source))
-            yield torch.stack(ops.cross_attention).numpy()
+            yield self._model.by_layer_and_head(torch.cat(ops.cross_attention).numpy())
 
 
 class _WatchingOperations(TorchOperations):
@@ -81,7 +83,10 @@ class TorchDecoder:
 
     def logits(self, rows: Rows, parents: Integers) -> Floats:
         self._ops.rows, self._ops.parents, self._ops.cells = rows, parents, self._ledger.step(rows, parents)
-        memories = [self._ops.recall(cross_attention.site) for _, cross_attention, _ in self._model.decoder_layers]
+        memories: list[Any] = [
+            self._ops.recall(each.site) if isinstance(each, CrossAttention) else None
+            for _, each, _ in self._model.decoder_layers
+        ]
         batch = PackedBatch.build(rows.tokens, rows.offsets, rows.positions)
         logits: Floats = self._ops.linear(self._model.output, self._model.decode(self._ops, batch, memories)).numpy()
         return logits

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tolka.backends.cpu.simd.processor import LANES
 from tolka.backends.cpu_training.attention import PackedAttention
-from tolka.backends.torch.attention.heads import keys_and_values, table_of, turn
+from tolka.backends.torch.attention.heads import bias_table, keys_and_values, turn
 from tolka.backends.torch.batch import Grid, PackedBatch
 from tolka.backends.torch.operations import KeysValues, TorchOperations
 from tolka.model.parts import Integers, Site
@@ -29,7 +29,7 @@ class UnpaddedOperations(TorchOperations):
         if site.bias is not None:
             ahead = np.arange(kernel.reach, -kernel.reach, -1)
             buckets = site.bias.buckets.take(ahead + len(site.bias.buckets) // 2, mode="clip")
-            bias = table_of(site.bias.table, self._weights, queries).index_select(0, torch.from_numpy(buckets))
+            bias = bias_table(site.bias, self._weights, queries).index_select(0, torch.from_numpy(buckets))
             bias = bias.T.contiguous()
         keys_values = keys_and_values(site, memory.rows)
         if site.rotation:

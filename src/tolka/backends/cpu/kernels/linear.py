@@ -48,7 +48,10 @@ def product_tile(op: Record, frame: Record, precision: Precision, panel: int, to
     weights = pointer(op.weight, np.float32) + panel * lanes
     upcoming = weights + lanes + min(top // TILE_ROWS, 3) * (lanes // 4)  # Four tiles fetch the next panel.
     starts = pointer(op.starts, np.float32) + panel * PANEL
-    multiply_tile(rows, x, stride, pointer(weights, precision.weight), depth, starts, tile, upcoming)
+    if op.quantised:
+        multiply_tile(rows, x, stride, pointer(weights, precision.weight), depth, starts, tile, upcoming)
+    else:  # An INT8 model may have layers that stay wide.
+        multiply_tile(rows, x, stride, weights, depth, starts, tile, upcoming)
     return rows
 
 

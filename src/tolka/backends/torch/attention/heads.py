@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tolka.model.parts import Linear, Parameter, Rotation, Site
+from tolka.model.parts import Linear, Parameter, Rotation, ScoreBias, Site
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,12 @@ class Heads:
 
 def table_of(table: Parameter | np.ndarray, parameters: Mapping[str, Tensor], like: Tensor) -> Tensor:
     return parameters[table.name] if isinstance(table, Parameter) else torch.as_tensor(table, device=like.device)
+
+
+def bias_table(bias: ScoreBias, parameters: Mapping[str, Tensor], like: Tensor) -> Tensor:
+    """[buckets, the site's heads]."""
+    table = table_of(bias.table, parameters, like)
+    return table if bias.columns is None else table.index_select(1, table_of(bias.columns, parameters, like))
 
 
 def turn(x: Tensor, rotation: Rotation, positions: Tensor) -> Tensor:

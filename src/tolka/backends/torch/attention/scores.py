@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tolka.backends.torch.attention.heads import Heads
+from tolka.backends.torch.attention.heads import Heads, bias_table
 
 
 def scores(heads: Heads) -> Tensor:
@@ -31,7 +31,7 @@ def position_terms(heads: Heads) -> Tensor:
         head = torch.arange(site.heads, device=ahead.device)[:, None, None]
     if site.bias:
         buckets = heads.table(site.bias.buckets)[ahead + len(site.bias.buckets) // 2]
-        table = heads.table(site.bias.table).to(terms.dtype)
+        table = bias_table(site.bias, heads.parameters, terms).to(terms.dtype)
         terms = functional.embedding(buckets * site.heads + head, table.reshape(-1, 1))[..., 0]
     if relative := site.relative_keys:
         lowest, highest, centre = int(ahead.min()), int(ahead.max()), len(relative.vectors) // 2
