@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 from tolka.errors import TolkaError
 
 if TYPE_CHECKING:
+    from tolka.compression import CompressionResult as CompressionResult
+    from tolka.compression import QualityError as QualityError
+    from tolka.compression import compress as compress
     from tolka.data.toy import write_toy_corpus as write_toy_corpus
     from tolka.documents import translate_document as translate_document
     from tolka.evaluation import Evaluation as Evaluation
@@ -25,6 +28,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `tolka --help` does not wait for Numba.
 _EXPORTS = {
+    "compression": ["CompressionResult", "QualityError", "compress"],
     "data.toy": ["write_toy_corpus"],
     "documents": ["translate_document"],
     "evaluation": ["Evaluation", "compare", "evaluate"],

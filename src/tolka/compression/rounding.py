@@ -23,7 +23,7 @@ from tolka.translation.engines import choose_backend, make_engine
 from tolka.translation.framing import Framing
 from tolka.translation.translator import Translator
 
-TOLERANCE = 0.08  # Of the error in a layer's output, relative to that output.
+TOLERANCE = 0.05  # Of the error in a layer's output, relative to that output.
 _MOST_WIDE = 0.06  # Of the parameters. The folder then is still 68% smaller.
 _SENTENCES, _LONGEST = 32, 64  # Of the sample, and its tokens a side.
 _ROWS, _OUTPUTS = 256, 2048  # Of a layer's result, that are compared.
@@ -78,7 +78,7 @@ def _choose_wide(matrices: Sequence[Parameter], errors: dict[str, float]) -> lis
     room, wide = _MOST_WIDE * sum(math.prod(each.shape) for each in matrices), []
     for each in sorted(matrices, key=lambda each: -errors[each.name]):
         size, error = math.prod(each.shape), errors[each.name]
-        if error > (TOLERANCE if size <= room else 3 * TOLERANCE):
+        if error > (TOLERANCE if size <= room else 4 * TOLERANCE):
             logger.info("%s stays in float32: in 8 bits it is off by %.0f%%", each.name, 100 * error)
             wide.append(each.name)
             room -= size

@@ -18,6 +18,7 @@ from tolka.text.sentencepiece_tokenizer import SentencePieceTokenizer
 
 # The ids and the start token are fairseq's, which Hugging Face's M2M100 and CTranslate2 also expect.
 _IDS: dict[str, Any] = {"bos_id": 0, "pad_id": 1, "eos_id": 2, "unk_id": 3}
+MARKS = ("<s>", "<pad>", "</s>", "<unk>")  # Their pieces.
 SPECIAL_TOKENS = SpecialTokens(start=_IDS["eos_id"], end=_IDS["eos_id"])
 
 SAMPLE_CHARACTERS = 60_000_000  # Bounds the time and memory of learning.
