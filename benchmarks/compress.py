@@ -133,7 +133,9 @@ def make(arguments: argparse.Namespace, first: Callable[[], None] | None, jobs: 
                     continue
                 figures = json.loads((folders[running[job]] / "compression.json").read_text())
                 scores = " to ".join(f"{figures[when]['bleu']:.2f}" for when in ("before", "after"))
-                print(f"{running[job]}: {job.result():.0f} s, BLEU {scores} on {figures['sentences']} lines", flush=True)
+                print(
+                    f"{running[job]}: {job.result():.0f} s, BLEU {scores} on {figures['sentences']} lines", flush=True
+                )
     if not arguments.no_measuring:
         report(arguments, {name: each for name, each in folders.items() if (each / "compression.json").exists()})
 

@@ -27,13 +27,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--floor", type=float, metavar="FRACTION", help="of the BLEU to keep, or fail (default: 0.9)")
     parser.add_argument("--resume", action="store_true", help="go on with the run in DIR; give the same arguments")
     parser.add_argument("--seed", type=int, default=1, metavar="N", help="default: 1")
-    parser.add_argument("--device", default="auto", metavar="D", help="for the teacher and for training (default: auto)")
+    parser.add_argument(
+        "--device", default="auto", metavar="D", help="for the teacher and for training (default: auto)"
+    )
     add_threads(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    options = {name: value for name, value in vars(arguments).items() if name != "run"}
     try:
-        result = tolka.compress(**{name: value for name, value in vars(arguments).items() if name != "run"})
+        result = tolka.compress(**options | {"settings": dict(arguments.settings)})
     except tolka.QualityError as error:
         _print(error.result)
         raise

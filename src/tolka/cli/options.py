@@ -34,6 +34,27 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="compute threads (default: all granted processors)")
 
 
+def add_settings(parser: argparse.ArgumentParser, purpose: str) -> None:
+    """The value is a list of names with their values."""
+    parser.add_argument(
+        "--set",
+        dest="settings",
+        type=_assignment,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help=purpose,
+    )
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key.strip(), value.strip()
+
+
 def add_corpus(
     parser: argparse.ArgumentParser, option: str, purpose: str, *, required: bool = True, repeatable: bool = False
 ) -> None:

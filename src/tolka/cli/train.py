@@ -3,7 +3,7 @@
 import argparse
 
 import tolka
-from tolka.cli.options import MODEL_HELP, add_corpus, add_languages, add_threads
+from tolka.cli.options import MODEL_HELP, add_corpus, add_languages, add_settings, add_threads
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,16 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     length.add_argument("--minutes", type=float, metavar="N", help="wall time for the whole command")
     length.add_argument("--steps", type=int, metavar="N", help="updates (default: until dev stops improving)")
     parser.add_argument("--config", metavar="FILE.toml", help="settings applied over the preset")
-    parser.add_argument(
-        "--set",
-        dest="settings",
-        type=_assignment,
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="KEY=VALUE",
-        help="settings applied last, such as model.width=256",
-    )
+    add_settings(parser, "settings applied last, such as model.width=256")
     parser.add_argument("--seed", type=int, default=1, metavar="N", help="default: 1")
     parser.add_argument("--device", default="auto", metavar="D", help="auto (default), cpu, cuda or cuda:N")
     parser.add_argument("--devices", type=int, metavar="N", help="ranks to start on this machine, one for each GPU")
@@ -71,10 +62,3 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"{result.folder}: dev BLEU {result.dev_bleu:.2f} at step {result.best_step:,} of {result.steps:,}")
     if result.interrupted:
         raise KeyboardInterrupt
-
-
-def _assignment(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
-    return key.strip(), value.strip()

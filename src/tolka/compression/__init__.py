@@ -77,7 +77,9 @@ def compress(
     paths = as_paths(train or []), Path(source_text) if source_text else None, as_paths(dev or [])
     kinds = (distil if isinstance(distil, str) else " ".join(distil or ())).replace(",", " ").split()
     overrides = read_overrides(None, settings or {})
-    plan = Plan(stored, *paths, source, target, student, kinds, prune_heads, prune_units, minutes, steps, overrides, seed)
+    plan = Plan(
+        stored, *paths, source, target, student, kinds, prune_heads, prune_units, minutes, steps, overrides, seed
+    )
     request, threads = msgspec.json.decode(msgspec.json.encode(plan.describe())), resolve_threads(threads)
     device = resolve_device(device) if plan.reshapes or device != "auto" else "cpu"  # Rounding needs no PyTorch.
     if resume and (report := read_optional_json(folder / REPORT)):

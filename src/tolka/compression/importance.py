@@ -50,7 +50,9 @@ def prune_by_importance(
             due = math.ceil(count * (done + 1) / rounds) - (first[heads] - sum(counts.values()))
             model = pruned(model, choose(model.manifest.model, {place: scores[place] for place in counts}, due))
         heads_left, units_left = (sum(member_counts(model.manifest.model, heads).values()) for heads in wanted)
-        logger.info("pruning: %d of %d heads and %d of %d units left", heads_left, first[True], units_left, first[False])
+        logger.info(
+            "pruning: %d of %d heads and %d of %d units left", heads_left, first[True], units_left, first[False]
+        )
     return model
 
 

@@ -34,7 +34,10 @@ class CompressionResult:
     def shortfall(self, measure: Measure, floor: float | None) -> str | None:
         before, after, floor = self.before, self.after, FLOORS[measure] if floor is None else floor
         share, fact = {
-            "bleu": (after.bleu / before.bleu if before.bleu else 1.0, f"its BLEU of {after.bleu:.2f} is %s of the input model's {before.bleu:.2f}"),
+            "bleu": (
+                after.bleu / before.bleu if before.bleu else 1.0,
+                f"its BLEU of {after.bleu:.2f} is %s of the input model's {before.bleu:.2f}",
+            ),
             "chrf": (after.chrf / 100, "its chrF against the input model's translations is %s"),
             "tokens": (self.token_agreement, "it agrees with float32 on %s of the tokens"),
         }[measure]

@@ -99,8 +99,8 @@ def _sample(
 
 def _choices(model: StoredModel, precision: str | None, sample: tuple[Sentences, Sentences], threads: int) -> Integers:
     """The likeliest token after each of the decoder's inputs."""
-    (sources, inputs), (backend, precision) = sample, choose_backend([model.manifest.model], precision=precision)
-    decoder = make_engine(dataclasses.replace(model, identity=None), backend, precision, threads).decoder()
+    (sources, inputs), choice = sample, choose_backend([model.manifest.model], "cpu", precision=precision)
+    decoder = make_engine(dataclasses.replace(model, identity=None), choice, threads).decoder()
     decoder.start(range(len(sources)), sources)
     return np.concatenate([decoder.logits(*step).argmax(axis=1) for step in _steps(inputs)])
 

@@ -75,7 +75,9 @@ class Stages:
             started = time.monotonic()
             self._translate(translator, [text for text, _ in dev[:: len(dev) // _FEWEST_MEASURED][:_FEWEST_MEASURED]])
             count = int(_FEWEST_MEASURED * _MEASURING * self._work.seconds_left() / (time.monotonic() - started))
-            dev = [dev[at] for at in np.linspace(0, len(dev) - 1, min(len(dev), max(count, _FEWEST_MEASURED)), dtype=int)]
+            dev = [
+                dev[at] for at in np.linspace(0, len(dev) - 1, min(len(dev), max(count, _FEWEST_MEASURED)), dtype=int)
+            ]
         if texts.has_references:
             return dev
         sources = [text for text, _ in dev]
@@ -111,7 +113,9 @@ class Stages:
         texts, folder = self._texts, self._work.folder
         corpora: list[Sequence[Path]] = []
         if texts.parallel:
-            corpora.append(write_pairs(folder / "references", texts.pairs()) if texts.held_out else texts.parallel.paths)
+            corpora.append(
+                write_pairs(folder / "references", texts.pairs()) if texts.held_out else texts.parallel.paths
+            )
         if "sequence" in self._plan.distil:
             lines = self._work.once("translated", int, self._translate_sources)
             taught = zip(islice(texts.sources(), lines), read_lines(folder / "taught.txt"), strict=False)

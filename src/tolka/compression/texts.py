@@ -27,7 +27,12 @@ class Texts:
     """Without a dev set, one is held out from the training text, or else the built-in text stands in for it."""
 
     def __init__(
-        self, train: Sequence[Path], source_text: Path | None, dev: Sequence[Path], source: str | None, target: str | None
+        self,
+        train: Sequence[Path],
+        source_text: Path | None,
+        dev: Sequence[Path],
+        source: str | None,
+        target: str | None,
     ) -> None:
         self._plain = [source_text] if source_text else []
         if len(train) == 1 and not holds_pairs(train[0]) and "\t" not in next(_lines(train[0]), "\t"):
@@ -47,7 +52,9 @@ class Texts:
         else:
             self.dev = [(text, "") for text in sample_text(source)]
         if not self.dev:
-            raise TolkaError("every pair has an empty side" if dev else "there is too little text to hold out a dev set")
+            raise TolkaError(
+                "every pair has an empty side" if dev else "there is too little text to hold out a dev set"
+            )
 
     @property
     def has_plain_text(self) -> bool:

@@ -67,7 +67,9 @@ def claim_workspace(
     with lock:
         if state := read_optional_json(folder / _STATE):
             if not resume:
-                raise TolkaError(f"{output} holds an unfinished run; continue it with --resume, or choose another output")
+                raise TolkaError(
+                    f"{output} holds an unfinished run; continue it with --resume, or choose another output"
+                )
             require_same(output, state["request"], request)
         remove_partials(output)
         workspace = Workspace(folder, state or {"request": request, "seconds": 0.0, "done": {}}, minutes, started)

@@ -9,6 +9,7 @@ from tolka.config.data import DataConfig, VocabularyConfig
 from tolka.config.decoding import DecodingConfig
 from tolka.config.finetuning import FinetuneConfig
 from tolka.config.model import ModelConfig
+from tolka.config.teacher import TeacherConfig
 
 
 class TrainConfig(Config, frozen=True):
@@ -52,6 +53,7 @@ class Settings(Config, frozen=True):
     data: DataConfig = DataConfig()
     train: TrainConfig = TrainConfig()
     finetune: FinetuneConfig = FinetuneConfig()
+    teacher: TeacherConfig = TeacherConfig()
     decoding: DecodingConfig = DecodingConfig()
 
     @property

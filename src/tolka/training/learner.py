@@ -24,6 +24,7 @@ from tolka.training.gradients import Gradients
 from tolka.training.int8 import Int8Gradients
 from tolka.training.optimizers import Optimizers
 from tolka.training.precision import DTYPES, choose_precision, fastest_float
+from tolka.training.teacher.gradients import TaughtGradients
 from tolka.training.team import Team
 from tolka.training.trainable import Trainable
 
@@ -66,6 +67,8 @@ class Learner:
         start, int8 = model.manifest.tokens.start, self.precision == "int8"
         self._autograd = Autograd(self._trainable, config, start, DTYPES[fastest_float() if int8 else self.precision])
         self._gradients: Gradients = Int8Gradients(self._trainable, config, start) if int8 else self._autograd
+        if settings.teacher.model:
+            self._gradients = TaughtGradients(self._trainable, model, settings, DTYPES[self.precision])
         self._optimizers = Optimizers(self._trainable.trained, config, DTYPES[self.precision])
         self._scaler = torch.amp.GradScaler("cpu", enabled=self.precision == "float16")
         self._seed, self._updates, self._pass_tokens = int(torch.randint(2**62, ())), 0, config.pass_tokens

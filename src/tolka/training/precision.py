@@ -34,6 +34,7 @@ def _int8_need(settings: Settings, model: StoredModel) -> str | None:
     in_use = {
         "train.gradient_checkpointing=false": settings.train.gradient_checkpointing,
         "train.compress_activations=false": settings.train.compress_activations,
+        "no teacher.model": settings.teacher.model,
         "no finetune.freeze": settings.finetune.freeze,
         "no finetune.lora_rank": settings.finetune.lora_rank,
     }

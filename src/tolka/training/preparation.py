@@ -27,6 +27,7 @@ from tolka.training.prepared import DevSet, Index, Prepared, is_prepared, load_p
 from tolka.training.request import Request
 from tolka.training.selection import Selection, select_pairs
 from tolka.training.start import Start, load_start
+from tolka.training.teacher.vocabulary import student_of
 from tolka.translation.framing import Framing
 
 __all__ = ["DevSet", "Prepared", "prepare"]
@@ -52,7 +53,7 @@ def _prepare(request: Request, folder: Path, threads: int) -> None:
     sample, characters = _sample(selections)
     pairs = sum(len(each) * len(request.served(each.direction)) for each in selections)
     seen, (first, *others) = characters * (2 if request.both_directions else 1), request.directions
-    reversible = not others and base_language(first[0]) != base_language(first[1])
+    reversible = not (others or request.stated.teacher.model) and base_language(first[0]) != base_language(first[1])
     facts = Facts(pairs, seen, request.minutes, threads, request.preset, request.over_preset, shape, reversible)
     preset, defaults = choose_defaults(facts)
     settings = resolve_settings(preset, {**defaults, **request.over_preset})
@@ -81,6 +82,9 @@ def _sample(selections: Sequence[Selection]) -> tuple[list[str], int]:
 
 
 def _new_model(request: Request, settings: Settings, sample: list[str], characters: int, threads: int) -> StoredModel:
+    if settings.teacher.model:
+        student = student_of(load_model(settings.teacher.model), settings, request.directions[0], sample, threads)
+        return dataclasses.replace(student, manifest=replace(student.manifest, segment_length=_SHORTEST_SEGMENT))
     tokenizer = learn_vocabulary(sample, settings.vocabulary, threads, language_marks(request.directions), characters)
     config, routes = replace(settings.model, vocabulary_size=tokenizer.size), routes_for(request.directions, tokenizer)
     manifest = Manifest(config, SPECIAL_TOKENS, routes, settings.decoding, _SHORTEST_SEGMENT)

@@ -16,6 +16,7 @@ from tolka.errors import TolkaError, require_count
 from tolka.files import PathLike
 from tolka.model.combinations import check_combination
 from tolka.text.languages import check_language_code
+from tolka.training.teacher import check_teaching
 
 type Files = PathLike | Sequence[PathLike]
 type Corpora = Files | Sequence[Files]
@@ -63,6 +64,7 @@ class Request:
             raise TolkaError("give --init or --preset, not both: the shape is that of the model to start from")
         if self.stated.train.reversed_share and (self.init is not None or len(self.directions) > 1):
             raise TolkaError("train.reversed_share is for a new model of one direction; see --both-directions")
+        check_teaching(self.stated, len(self.directions))
         for name in self.overrides:
             if name.startswith("finetune.") and self.init is None:
                 raise TolkaError(f"{name} needs a model to start from: give --init (init=)")

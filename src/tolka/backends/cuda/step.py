@@ -11,12 +11,12 @@ from torch import Tensor
 from tolka.backends.cuda.kernels.cached_attention import attend_to_cells
 from tolka.backends.cuda.kernels.linear import wide_product
 from tolka.backends.cuda.operations import CudaOperations, FusedDropout
-from tolka.backends.torch.attention.heads import table_of, turn
+from tolka.backends.torch.attention.heads import bias_table, table_of, turn
 from tolka.backends.torch.batch import PackedBatch
 from tolka.backends.torch.operations import KeysValues
 from tolka.config.model import ModelConfig
 from tolka.model.attention import KINDS
-from tolka.model.parts import Site
+from tolka.model.parts import Site, parts_of
 from tolka.model.transformer import Transformer
 
 # The planes of a step's input, each with a number for every row. The request's constraints and watched tokens follow.
@@ -36,8 +36,8 @@ class CachingOperations(CudaOperations):
     def __init__(self, model: Transformer, weights: Mapping[str, Tensor], narrow: Mapping[str, Tensor]) -> None:
         super().__init__(model, narrow, weights, FusedDropout(), 0.0, None, {}, {})
         self._model, self._like = model, next(iter(narrow.values()))
-        self._causal = [branch.site for layer in model.decoder_layers for branch in layer[0].branches]
-        self._cross = [layer[1].site for layer in model.decoder_layers]
+        self._causal = [site for site in parts_of(model, Site) if site.kind == "causal"]
+        self._cross = [site for site in parts_of(model, Site) if site.kind == "cross"]
         self._caches = {
             site.name: self._like.new_empty(0, 2 * site.key_value_heads * site.head_width)
             for site in (*self._causal, *self._cross)
@@ -66,7 +66,7 @@ class CachingOperations(CudaOperations):
         lineage = self._ancestry.index_select(0, planes[PARENTS])
         self._ancestry[:rows] = lineage.scatter_(1, planes[POSITIONS, :, None], planes[CELLS, :, None].int())
         batch: Any = SimpleNamespace(tokens=planes[TOKENS], positions=planes[POSITIONS])
-        hidden = self._model.decode(self, batch, [None] * len(self._cross))  # type: ignore[arg-type]
+        hidden = self._model.decode(self, batch, [None] * len(self._model.decoder_layers))  # type: ignore[arg-type]
         return wide_product(hidden.to(output.dtype), output.T)
 
     def remember(self, site: Site, keys_values: Tensor, batch: PackedBatch, detached: Tensor | None = None) -> Any:
@@ -97,7 +97,7 @@ class CachingOperations(CudaOperations):
         if site.bias is None:
             return None
         buckets = np.ascontiguousarray(site.bias.buckets[len(site.bias.buckets) // 2 :: -1])
-        return table_of(site.bias.table, self._weights, self._like)[torch.from_numpy(buckets)]
+        return bias_table(site.bias, self._weights, self._like)[torch.from_numpy(buckets)]
 
 
 def _grown(table: Tensor, needed: int) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tolka.errors import TolkaError
-from tolka.model.layers import CrossAttention, FeedForward, SelfAttention
+from tolka.model.layers import CrossAttention, Emptied, FeedForward, SelfAttention
 from tolka.model.parts import Embedding, Floats, LearnedPositions, Linear, Norm, Parameter, Weights
 from tolka.store.stored import StoredModel
 from tolka.text.tokenizer import Tokenizer
@@ -86,7 +86,8 @@ class _Copier:
         if last:
             self._norm(theirs.layer_norm, last)
 
-    def sublayer(self, layer: Any, ours: SelfAttention | CrossAttention | FeedForward) -> None:
+    def sublayer(self, layer: Any, ours: SelfAttention | CrossAttention | Emptied | FeedForward) -> None:
+        assert not isinstance(ours, Emptied)
         if isinstance(ours, FeedForward):
             theirs = layer.ffn
             pairs = [(theirs.linear_0, ours.hidden), (theirs.linear_1, ours.residual.out)]

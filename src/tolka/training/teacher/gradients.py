@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tolka.backends.torch.batch import PackedBatch, upload
-from tolka.backends.torch.dropout import Dropout
+from tolka.backends.torch.dropout import Dropout, seeded
 from tolka.backends.torch.operations import TorchOperations
 from tolka.backends.torch.unpadded import UnpaddedOperations
 from tolka.config.training import Settings
@@ -48,7 +48,9 @@ class TaughtGradients:
         for value in self._trainable.trained.values():
             value.grad = None
 
-    def accumulate(self, part: TokenPairs, dropout: float, weight: float, seed: int, consistency: float = 0.0) -> float:
+    def accumulate(
+        self, part: TokenPairs, dropout: float, weight: float, seed: int, consistency: float = 0.0
+    ) -> float | Tensor:
         copies, tokens, device = 2 if consistency else 1, len(part.target.tokens), self._device
         part, reading, layers = part.twice() if consistency else part, self._reading, self._teaching.layers
         sites, self._dropout.rate = self._matching.sites if layers else {}, dropout
@@ -57,10 +59,7 @@ class TaughtGradients:
             taught, *_ = self._forward(self._teacher, theirs, reading.pairs(part), reading.start)
         ops = UnpaddedOperations(self._trainable.weights, self._dropout, self._config.attention_dropout)
         ours = Watched(ops, set(sites))
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            torch.default_generator.manual_seed(seed)
-            if device.type == "cuda":
-                torch.cuda.default_generators[device.index].manual_seed(seed)
+        with seeded(seed, device):
             hidden, *batches = self._forward(self._trainable.transformer, ours, part, self._start)
         sides = self._sides(part, batches)
         taught = taught.index_select(0, sides["decoder"].rows)
@@ -77,7 +76,7 @@ class TaughtGradients:
         if layers:
             total = total + layers * weight * tokens * self._matching.loss(ours, theirs, sides)
         total.backward()
-        return float(loss) / copies
+        return (float(loss) if loss.is_cpu else loss) / copies
 
     def _forward(
         self, model: Transformer, ops: Any, pairs: TokenPairs, start: int

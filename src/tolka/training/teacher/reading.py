@@ -16,7 +16,9 @@ _LEAST_SHARED = 0.8  # Of a student's pieces. Fine-tuning may have added a few.
 
 
 class TeacherReading:
-    def __init__(self, teacher: StoredModel, student: StoredModel, direction: tuple[str, str]) -> None:
+    def __init__(self, teacher: StoredModel, student: StoredModel) -> None:
+        route = student.manifest.routes[0]  # If it has others, it began as the teacher, and has its marks already.
+        direction = route.sources[0].code, route.targets[0].code
         theirs, ours = (
             Framing(each.manifest, choose_direction(each.manifest.routes, *direction)) for each in (teacher, student)
         )
@@ -29,9 +31,9 @@ class TeacherReading:
         self.known = targets >= 0
         self._sources = np.where(sources >= 0, sources, max(teacher.source_tokenizer.unknown, 0))
         self.targets = np.where(self.known, targets, max(teacher.target_tokenizer.unknown, 0))
-        self.start, after = theirs.start, theirs.source(())[len(theirs.before) + 1 :]
-        # A model that began as the teacher has its marks already.
-        self.source_marks: Marks = (theirs.before, after) if len(ours.source(())) == 1 else ((), ())
+        bare, after = len(ours.source(())) == 1, theirs.source(())[len(theirs.before) + 1 :]
+        self.start = theirs.start if bare else int(self.targets[student.manifest.tokens.start])
+        self.source_marks: Marks = (theirs.before, after) if bare else ((), ())
         self.target_marks: Marks = () if ours.opening else theirs.opening, ()
 
     def pairs(self, pairs: TokenPairs) -> TokenPairs:

@@ -13,8 +13,10 @@ from tolka.data.directions import Codes
 from tolka.data.vocabulary import MARKS, SPECIAL_TOKENS
 from tolka.errors import TolkaError
 from tolka.store.stored import StoredModel
+from tolka.text.languages import choose_direction
 from tolka.text.sentencepiece_tokenizer import RenumberedTokenizer, SentencePieceTokenizer
 from tolka.text.tokenizer import Tokenizer
+from tolka.translation.framing import Framing
 
 _NORMAL, _CONTROL = ModelProto.SentencePiece.NORMAL, ModelProto.SentencePiece.CONTROL
 
@@ -24,14 +26,16 @@ type _Cutter = SentencePieceTokenizer | RenumberedTokenizer
 def student_of(
     teacher: StoredModel, settings: Settings, direction: Codes, sample: Sequence[str], threads: int
 ) -> StoredModel:
-    """Without weights, and without the teacher's prefixes or language marks. `sample` has sources and targets in turn."""
+    """Without weights, or the teacher's prefixes and language marks. `sample` has sources and targets in turn."""
     sides: Sequence[Tokenizer] = teacher.source_tokenizer, teacher.target_tokenizer
     cutters = [each for each in sides if isinstance(each, SentencePieceTokenizer | RenumberedTokenizer)]
     if cutters:
         sides, tokens = _narrowed(cutters, sample, settings.vocabulary.size, threads), SPECIAL_TOKENS
     else:  # The pieces of a `tokenizer.json` are tied to its merges and its added tokens, so it stays whole.
         tokens = SpecialTokens(start=teacher.manifest.tokens.end, end=teacher.manifest.tokens.end)
-    config = replace(settings.model, vocabulary_size=max(each.size for each in sides))
+    framing = Framing(teacher.manifest, choose_direction(teacher.manifest.routes, *direction))
+    longest = min(settings.model.max_length, framing.source_room + 1, framing.target_room + 1)  # That both can read.
+    config = replace(settings.model, vocabulary_size=max(each.size for each in sides), max_length=longest)
     routes = (Route((Language(direction[0]),), (Language(direction[1]),)),)
     return StoredModel(Manifest(config, tokens, routes, settings.decoding), sides[0], sides[1], {})
 
