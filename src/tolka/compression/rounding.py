@@ -13,7 +13,7 @@ from tolka.backends.cpu.layer_inputs import layer_inputs
 from tolka.backends.cpu.quantisation import Quantised, quantise
 from tolka.backends.cpu.recorder import unsupported
 from tolka.backends.engine import Sentences
-from tolka.model.parts import Floats, Integers, Parameter, parameters_of
+from tolka.model.parts import Floats, Integers, Linear, Parameter, parameters_of, parts_of
 from tolka.search.decoder import Rows
 from tolka.store.folder import write_folder
 from tolka.store.load import load_model
@@ -46,11 +46,14 @@ def write_int8(
     inputs = {} if unsupported(transformer.config) else layer_inputs(transformer, model.weights, *sample)
     tables = set(parameters_of((transformer.source_embedding, transformer.target_embedding, transformer.output.weight)))
     matrices = [each for each in transformer.parameters() if each.role == "matrix" or each in tables]
+    biases = {
+        each.weight: model.weights[each.bias.name] / each.scale for each in parts_of(transformer, Linear) if each.bias
+    }
     rounded, errors = {}, {}
     for each in matrices:
         matrix = model.weights[each.name]
         rounded[each.name] = quantise(matrix, centred=each.role == "table", short_scales=True)
-        errors[each.name] = layer_error(matrix, rounded[each.name], inputs.pop(each.name, None))
+        errors[each.name] = _layer_error(matrix, rounded[each.name], inputs.pop(each.name, None), biases.get(each))
     wide = _choose_wide(matrices, errors)
     write_folder(folder, model, {name: each for name, each in rounded.items() if name not in wide})
     del rounded
@@ -58,7 +61,7 @@ def write_int8(
     return Rounding(errors, wide, float(np.mean(_choices(load_model(folder), None, sample, threads) == exact)))
 
 
-def layer_error(matrix: Floats, rounded: Quantised, x: Floats | None) -> float:
+def _layer_error(matrix: Floats, rounded: Quantised, x: Floats | None, bias: Floats | None) -> float:
     """The root mean square over tokens of the output's relative error. Without inputs `x`, over the matrix's rows."""
     some = slice(None, None, math.ceil(len(matrix) / _OUTPUTS))
     exact, near = matrix[some] - rounded.centre, rounded.values[some] * rounded.steps[some, None]
@@ -68,7 +71,8 @@ def layer_error(matrix: Floats, rounded: Quantised, x: Floats | None) -> float:
         x = x[:: math.ceil(len(x) / _ROWS)]
         scaled = x * rounded.factors
         steps = np.maximum(np.abs(scaled).max(axis=1, keepdims=True), 1e-30) / 127  # As the engine does it.
-        exact, near = x @ exact.T, (np.rint(scaled / steps) * steps) @ near.T
+        added = 0 if bias is None else bias[some]
+        exact, near = x @ exact.T + added, (np.rint(scaled / steps) * steps) @ near.T + added
     squares = [np.square(each, dtype=np.float64).sum(axis=1) for each in (near - exact, exact)]
     return math.sqrt(np.mean(squares[0] / np.maximum(squares[1], 1e-60)))
 

@@ -39,7 +39,7 @@ class Int8Weights(RoundedWeights):
                 raise TolkaError(f"its weights lack tensor {name} as {kind} of shape {shape}")
         wide = {each: [each.name] for each in parameters if each.name not in self.rounded}
         self._wide = FileWeights(files, wide, ignored=expected)
-        self.formats = ["int8", *(self._wide.formats if any(each.role == "matrix" for each in wide) else ())]
+        self.formats = ["int8", *(self._wide.formats if any(each.name.endswith(".weight") for each in wide) else ())]
 
     def quantised(self, name: str) -> Quantised:
         values, centre = self._files.raw(name), _CENTRE.format(name)
