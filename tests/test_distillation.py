@@ -147,7 +147,9 @@ def test_attention_is_compared_behind_the_teachers_prefix():
         label = functional.normalize(theirs.attention[name][sentence, 2 : 2 + length, 2 : 2 + length], p=1)
         expected += functional.kl_div(ours.attention[name][sentence, :length, :length].log(), label, reduction="sum")
     side = Side(real, torch.tensor([2, 3, 4, 7, 8]), lead=2)
-    assert list(map(float, Matching(config, config)._divergences(ours, theirs, {"encoder": side}))) == [pytest.approx(expected.item() / 5, rel=1e-4)]
+    assert list(map(float, Matching(config, config)._divergences(ours, theirs, {"encoder": side}))) == [
+        pytest.approx(expected.item() / 5, rel=1e-4)
+    ]
 
 
 def test_a_model_with_other_pieces_cannot_learn_from_the_teachers_predictions(tmp_path_factory):

@@ -58,7 +58,9 @@ def test_a_folder_of_format_3_gives_its_recorded_score(backend, precision):
 
 
 def test_the_tiny_shape_is_a_quarter_of_its_size_and_the_input_is_untouched(untrained, tmp_path):
-    folder = untrained(max_length=16, width=128, feed_forward=256, heads=4, encoder={"layers": 4}, decoder={"layers": 4})
+    folder = untrained(
+        max_length=16, width=128, feed_forward=256, heads=4, encoder={"layers": 4}, decoder={"layers": 4}
+    )
     files = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir()}
     result, facts = tolka.compress(folder, tmp_path / "out"), tolka.info(tmp_path / "out")
     assert result.after.stored_bytes == facts.stored_bytes < 0.27 * result.before.stored_bytes
@@ -106,7 +108,9 @@ def test_a_layer_that_rescaling_cannot_save_stays_wide(untrained, tmp_path, norm
     assert result.wide_layers == [f"{layer}.weight"]
     assert tolka.info(tmp_path / "out").stored_precision == "int8, float32"
     assert error(load_model(tmp_path / "out"), exact) < 0.05 < error(model, exact) / 3
-    scores = [tolka.Translator(tmp_path / "out", precision=each).score("A dog.", "Ein Hund.") for each in ("int8", "float32")]
+    scores = [
+        tolka.Translator(tmp_path / "out", precision=each).score("A dog.", "Ein Hund.") for each in ("int8", "float32")
+    ]
     assert scores[0] == pytest.approx(scores[1], abs=0.05)
 
 

@@ -35,8 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     options = {name: value for name, value in vars(arguments).items() if name != "run"}
+    options["settings"] = dict(arguments.settings)
     try:
-        result = tolka.compress(**options | {"settings": dict(arguments.settings)})
+        result = tolka.compress(**options)
     except tolka.QualityError as error:
         _print(error.result)
         raise

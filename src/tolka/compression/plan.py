@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import xxhash
+
 from tolka.compression.pruning import count_to_remove
 from tolka.config.resolve import checked_values, overridden, resolve_settings
 from tolka.config.training import Settings
@@ -61,8 +63,9 @@ class Plan:
         """What a resumed run must ask for again."""
         files = {"train": self.train, "dev": self.dev, "source_text": [self.source_text] if self.source_text else []}
         others = ("source", "target", "student", "prune_heads", "prune_units", "minutes", "steps", "seed")
+        version = xxhash.xxh32_hexdigest(str(self.model.identity).encode())
         return {
-            "model": self.model.identity,
+            "model": f"{self.model.folder and self.model.folder.name}, version {version}",
             **{name: GivenCorpus(tuple(paths), ("", "")).describe().lstrip(": ") for name, paths in files.items()},
             **{name: getattr(self, name) for name in others},
             "distil": sorted(self.distil),

@@ -113,5 +113,5 @@ def _steps(inputs: Sentences) -> Iterator[tuple[Rows, Integers]]:
     slots, lengths = np.arange(len(inputs)), np.array([len(each) for each in inputs])
     for position in range(lengths.max()):
         slots = slots[parents := np.flatnonzero(lengths[slots] > position)]
-        tokens = np.array([inputs[slot][position] for slot in slots])
+        tokens = np.array([inputs[slot][position] for slot in slots.tolist()])
         yield Rows(tokens, np.full_like(tokens, position), np.arange(len(slots) + 1), slots), parents

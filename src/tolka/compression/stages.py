@@ -133,7 +133,7 @@ class Stages:
         logger.info("training the %s model", name)
         result = train(
             corpora,
-            self._dev,
+            write_pairs(work.folder / "validation", self._texts.dev) if self._texts.has_references else self._dev,
             *self._languages,
             work.folder / name,
             init=init,

@@ -24,7 +24,7 @@ _STATE, _LOCK = "tolka-compress.json", "lock"
 class Workspace:
     def __init__(self, folder: Path, state: dict[str, Any], minutes: float | None, started: float) -> None:
         self.folder, self._state = folder, state
-        self._started = started - state["seconds"]  # As if the work had never paused.
+        self._started: float = started - state["seconds"]  # As if the work had never paused.
         self._budget = math.inf if minutes is None else 60 * minutes
         self.reserve = 0.0  # Seconds kept back for the end.
 

@@ -31,7 +31,7 @@ class CrossAttentionReader:
         keys, queries, _ = self._pass.run(decoder, sources, inputs)
         for query, key in zip(_heads(queries, inputs), _heads(keys, sources), strict=True):
             scores = np.float32(next(iter(keys)).scale) * (query @ key.swapaxes(1, 2))
-            weights = np.exp(scores - scores.max(axis=2, keepdims=True))
+            weights: Floats = np.exp(scores - scores.max(axis=2, keepdims=True))
             yield self._model.by_layer_and_head(weights / weights.sum(axis=2, keepdims=True))
 
 

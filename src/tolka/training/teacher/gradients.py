@@ -31,7 +31,8 @@ class TaughtGradients:
     def __init__(self, trainable: Trainable, student: StoredModel, settings: Settings, dtype: torch.dtype) -> None:
         assert settings.teacher.model
         self._trainable, self._config, self._teaching = trainable, settings.train, settings.teacher
-        self._device, self._dtype = next(iter(trainable.weights.values())).device, dtype
+        self._device = next(iter(trainable.weights.values())).device
+        self._dtype = torch.float32 if dtype == torch.float16 else dtype  # Teachers such as T5 overflow float16.
         self._start, self._dropout = student.manifest.tokens.start, Dropout()
         teacher = load_model(settings.teacher.model)
         self._teacher, self._reading = teacher.transformer, TeacherReading(teacher, student)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tolka.backends.torch.attention import attention_weights
+from tolka.backends.torch.attention.scores import scores
 from tolka.backends.torch.batch import PackedBatch
 from tolka.backends.torch.operations import KeysValues, TorchOperations
 from tolka.config.model import ATTENTIONS, STACKS, ModelConfig
@@ -42,7 +43,8 @@ class Watched:
         if site.name in self._wanted:
             with torch.autocast(queries.device.type, enabled=False):
                 heads = self._operations.heads(site, queries, batch, memory)
-                self.attention[site.name] = attention_weights(heads).float().mean(dim=1)
+                weights = scores(heads.turned()).softmax(dim=3) if site.method == "dot" else attention_weights(heads)
+                self.attention[site.name] = weights.mean(dim=1)
         return self._operations.attend(site, queries, batch, memory)
 
     def in_chunks(self, rows: int, function: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> Tensor:
