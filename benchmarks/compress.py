@@ -31,7 +31,7 @@ from tolka.store.load import load_model
 
 # Each model: its kinds of distillation. `none` is the same shape, trained on the references with its own vocabulary.
 STUDENTS = ["none", "sequence", "word", "word+layers", "sequence+word", "sequence+word+layers"]
-RETRAININGS = ["none", "sequence+word"]
+RETRAININGS = ["word", "none"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -133,9 +133,8 @@ def make(arguments: argparse.Namespace, first: Callable[[], None] | None, jobs: 
                     continue
                 figures = json.loads((folders[running[job]] / "compression.json").read_text())
                 scores = " to ".join(f"{figures[when]['bleu']:.2f}" for when in ("before", "after"))
-                print(
-                    f"{running[job]}: {job.result():.0f} s, BLEU {scores} on {figures['sentences']} lines", flush=True
-                )
+                on_dev = f", dev BLEU {scores} on {figures['sentences']} lines" * figures["has_references"]
+                print(f"{running[job]}: {job.result():.0f} s{on_dev}", flush=True)
     if not arguments.no_measuring:
         report(arguments, {name: each for name, each in folders.items() if (each / "compression.json").exists()})
 

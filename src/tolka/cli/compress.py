@@ -16,7 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_languages(parser)
     parser.add_argument("--student", metavar="PRESET", help="distil into a new model: tiny, small, base or big")
     parser.add_argument(
-        "--distil", nargs="+", metavar="KIND", help="any of sequence, word and layers, or none (default: sequence)"
+        "--distil",
+        nargs="+",
+        metavar="KIND",
+        help="any of sequence, word and layers, or none (default: sequence for a student, word for pruning)",
     )
     parser.add_argument("--prune-heads", type=float, default=0.0, metavar="FRACTION", help="of heads to remove")
     parser.add_argument("--prune-units", type=float, default=0.0, metavar="FRACTION", help="of feed-forward units")

@@ -1,6 +1,5 @@
 """Making a model smaller and faster, with the cost in quality measured."""
 
-import dataclasses
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ import msgspec
 from tolka.compression.plan import Plan
 from tolka.compression.report import CompressionResult, Measure, QualityError
 from tolka.compression.stages import Stages
-from tolka.compression.texts import Texts
+from tolka.compression.texts import Texts, plain_files
 from tolka.compression.workspace import REPORT, claim_workspace
 from tolka.config.resolve import read_overrides
 from tolka.data.corpus import as_paths
@@ -75,7 +74,7 @@ def compress(
         raise TolkaError(f"--floor must be a fraction from 0 to 1, not {floor}")
     source, target = _languages(stored, source, target, any_will_do=not (train or source_text or dev))
     paths = as_paths(train or []), Path(source_text) if source_text else None, as_paths(dev or [])
-    kinds = (distil if isinstance(distil, str) else " ".join(distil or ())).replace(",", " ").split()
+    kinds = _kinds(distil, student, bool(prune_heads or prune_units), plain=bool(plain_files(*paths[:2])))
     overrides = read_overrides(None, settings or {})
     plan = Plan(
         stored, *paths, source, target, student, kinds, prune_heads, prune_units, minutes, steps, overrides, seed
@@ -87,8 +86,6 @@ def compress(
         result = msgspec.convert({**report, "folder": str(folder)}, CompressionResult)
     else:
         texts = Texts(*paths, source, target)
-        if plan.reshapes:
-            plan = dataclasses.replace(plan, distil=_kinds(plan, texts))
         with claim_workspace(folder, request, resume, minutes, started) as workspace:
             result = Stages(plan, texts, workspace, device, threads).run(folder)
             figures = {name: value for name, value in vars(result).items() if name != "folder"}
@@ -111,9 +108,11 @@ def _languages(
     return (direction.source.code, direction.target.code) if routes else (None, None)
 
 
-def _kinds(plan: Plan, texts: Texts) -> Sequence[str]:
-    if not plan.distil:
-        return ["sequence"] if plan.student is not None or texts.has_plain_text else []
-    if texts.has_plain_text and "sequence" not in plan.distil:
+def _kinds(distil: str | Sequence[str] | None, student: str | None, prunes: bool, plain: bool) -> list[str]:
+    """`plain` text has no references."""
+    kinds = (distil if isinstance(distil, str) else " ".join(distil or ())).replace(",", " ").split()
+    if kinds and plain and "sequence" not in kinds:
         raise TolkaError("text without references needs the teacher's translations: add sequence to --distil")
-    return plan.distil
+    if kinds or not (student or prunes):
+        return kinds
+    return ["sequence"] if student else ["sequence", "word"] if plain else ["word"]

@@ -9,6 +9,7 @@ import xxhash
 
 from tolka.compression.pruning import count_to_remove
 from tolka.config.resolve import checked_values, overridden, resolve_settings
+from tolka.config.teacher import TeacherConfig
 from tolka.config.training import Settings
 from tolka.errors import TolkaError, require_choice, require_count, require_torch
 from tolka.model.combinations import check_combination
@@ -18,6 +19,7 @@ from tolka.training.teacher import check_teaching
 
 KINDS = ("sequence", "word", "layers", "none")
 _LAYERS_WEIGHT = 1.0
+_WORD_SHARE_AFTER_PRUNING = 0.8  # There the aim is to get the teacher back.
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,14 @@ class Plan:
         }
         if not {"word", "layers"} & {*self.distil}:
             return own
-        unasked = {} if "word" in self.distil else {"teacher.word": 0.0}
-        layers = _LAYERS_WEIGHT if "layers" in self.distil else 0.0
+        word = TeacherConfig().word if self.student is not None else _WORD_SHARE_AFTER_PRUNING
         assert self.model.folder
-        return {"teacher.model": str(self.model.folder.resolve()), "teacher.layers": layers, **unasked, **own}
+        return {
+            "teacher.model": str(self.model.folder.resolve()),
+            "teacher.word": word * ("word" in self.distil),
+            "teacher.layers": _LAYERS_WEIGHT * ("layers" in self.distil),
+            **own,
+        }
 
     def describe(self) -> dict[str, object]:
         """What a resumed run must ask for again."""

@@ -34,9 +34,8 @@ class Texts:
         source: str | None,
         target: str | None,
     ) -> None:
-        self._plain = [source_text] if source_text else []
-        if len(train) == 1 and not holds_pairs(train[0]) and "\t" not in next(_lines(train[0]), "\t"):
-            self._plain, train = [train[0], *self._plain], []
+        self._plain = plain_files(train, source_text)
+        train = [] if len(self._plain) > bool(source_text) else train
         for path in self._plain:
             if next(_lines(path), None) is None:
                 raise TolkaError(f"{path} holds no text")
@@ -56,10 +55,6 @@ class Texts:
                 "every pair has an empty side" if dev else "there is too little text to hold out a dev set"
             )
 
-    @property
-    def has_plain_text(self) -> bool:
-        return bool(self._plain)
-
     def pairs(self) -> Iterator[Pair]:
         return (pair for pair in _whole(self.parallel or ()) if pair[0] not in self.held_out)
 
@@ -67,6 +62,12 @@ class Texts:
         """Text without references comes first: the teacher's translation is its only way into training."""
         plain = (text for path in self._plain for text in _lines(path) if text not in self.held_out)
         return chain(plain, (text for text, _ in self.pairs()))
+
+
+def plain_files(train: Sequence[Path], source_text: Path | None) -> list[Path]:
+    """Those of sources alone. A corpus of one file with no tab in its first line is one too."""
+    plain = len(train) == 1 and not holds_pairs(train[0]) and "\t" not in next(_lines(train[0]), "\t")
+    return [*(train if plain else ()), *([source_text] if source_text else ())]
 
 
 def write_pairs(stem: Path, pairs: Iterable[Pair]) -> list[Path]:

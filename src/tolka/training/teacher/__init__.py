@@ -18,4 +18,7 @@ def check_teaching(settings: Settings, directions: int) -> None:
         "train.compress_activations": settings.train.compress_activations,
     }
     for obstacle in (name for name, present in obstacles.items() if present):
-        raise TolkaError(f"learning from a teacher's predictions or layers cannot be combined with {obstacle}")
+        raise TolkaError(
+            f"learning from a teacher's predictions or layers cannot be combined with {obstacle}; "
+            "tolka compress does without them under --distil sequence or --distil none"
+        )
