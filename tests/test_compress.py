@@ -38,14 +38,16 @@ def test_a_student_learns_to_translate_from_sources_alone(toy, toy_model, few, t
     }
 
 
-def test_retraining_repairs_what_pruning_breaks(toy_model, few, tmp_path):
+def test_retraining_repairs_what_pruning_breaks(toy, toy_model, few, tmp_path):
     options = few | {"prune_heads": 0.5, "prune_units": 0.25, "floor": 0}
-    cut, retrained = (tolka.compress(toy_model, tmp_path / str(steps), **options, steps=steps) for steps in (0, 40))
+    cut = tolka.compress(toy_model, tmp_path / "cut", **options, steps=0)
+    options |= {"train": pair(toy, "train"), "distil": "none", "settings": {"train.batch_tokens": 500}}
+    retrained = tolka.compress(toy_model, tmp_path / "out", **options, steps=200)
     assert cut.after.bleu < retrained.after.bleu > 0.8 * retrained.before.bleu
-    model = tolka.info(tmp_path / "40").model
+    model = tolka.info(tmp_path / "out").model
     kinds = model["encoder"]["kept_heads"], model["decoder"]["kept_heads"], model["kept_cross_heads"]
     assert sum(len(heads) for kind in kinds for heads in kind or [[0, 1]] * 2) == 6
-    assert tolka.Translator(tmp_path / "40").translate("The dog sees a cat.", align=True)[0].alignment
+    assert tolka.Translator(tmp_path / "out").translate("The dog sees a cat.", align=True)[0].alignment
 
 
 def test_an_interrupted_chain_ends_with_the_same_weights(toy_model, few, tmp_path, monkeypatch):
