@@ -42,6 +42,7 @@ class Facts:
     start: ModelConfig | None  # Of the model that the run starts from. Its shape replaces the preset's.
     reversible: bool  # There is one direction, between two different languages.
     on_gpu: bool = False
+    teacher: ModelConfig | None = None  # It reads each batch too, which costs a third of learning from it.
 
 
 def choose_defaults(facts: Facts) -> tuple[str, dict[str, object]]:
@@ -79,7 +80,8 @@ def _choose_shape(facts: Facts) -> tuple[str, Mapping[str, object]]:
 
 def _recipe(facts: Facts, settings: Settings) -> dict[str, object]:
     train, model = settings.train, facts.start or settings.model
-    cost = _cost(model) * (_AUTOGRAD_COST if unsupported(model) and not facts.on_gpu else 1)
+    cost = _cost(model) + (_cost(facts.teacher) / 3 if facts.teacher else 0)
+    cost *= _AUTOGRAD_COST if (facts.teacher or unsupported(model)) and not facts.on_gpu else 1
     corpus = max(1, 3 * facts.pairs + facts.characters / 12)  # Tokens a side, roughly: there is no vocabulary yet.
     limits = [] if facts.minutes is None else [_tokens_in_time(facts, facts.minutes, cost)]
     limits += [train.steps * train.batch_tokens] if train.steps else []
