@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from tolka.evaluation import Evaluation as Evaluation
     from tolka.evaluation import compare as compare
     from tolka.evaluation import evaluate as evaluate
+    from tolka.inspection import inspect as inspect
+    from tolka.inspection.report import Report as Report
     from tolka.store.export import export as export
     from tolka.text.spans import Annotated as Annotated
     from tolka.training import TrainingResult as TrainingResult
@@ -28,6 +30,8 @@ _EXPORTS = {
     "data.toy": ["write_toy_corpus"],
     "documents": ["translate_document"],
     "evaluation": ["Evaluation", "compare", "evaluate"],
+    "inspection": ["inspect"],
+    "inspection.report": ["Report"],
     "store.export": ["export"],
     "text.spans": ["Annotated"],
     "training": ["TrainingResult", "train"],

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import tolka
-from tolka.cli import evaluate, export, info, score, serve, toy, train, translate
+from tolka.cli import evaluate, export, info, inspect, score, serve, toy, train, translate
 from tolka.errors import TolkaError
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # The statuses that shells give to SIGINT and SIGPIPE.
@@ -40,7 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="tolka", description=tolka.__doc__)
     parser.add_argument("--version", action="version", version=f"tolka {tolka.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (translate, serve, train, evaluate, score, info, export, toy):
+    for module in (translate, serve, train, evaluate, score, info, inspect, export, toy):
         command = commands.add_parser(module.__name__.split(".")[-1], help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

@@ -40,6 +40,7 @@ class TrainConfig(Config, frozen=True):
     compress_activations: bool = False
     checkpoint_minutes: Positive = 5.0
     tensorboard: bool = False
+    diagnostics: bool = True
 
     def __post_init__(self) -> None:
         if (self.average_last - 1) * self.average_spacing >= 1:
@@ -53,6 +54,10 @@ class Settings(Config, frozen=True):
     train: TrainConfig = TrainConfig()
     finetune: FinetuneConfig = FinetuneConfig()
     decoding: DecodingConfig = DecodingConfig()
+
+    @property
+    def peak_rate(self) -> float:
+        return float(self.train.learning_rate or (self.model.width * self.train.warmup_steps) ** -0.5)
 
     @property
     def frugal(self) -> bool:

@@ -60,8 +60,7 @@ class Budget:
 
 def learning_rate(settings: Settings, budget: Budget, step: int) -> float:
     """The rate of the update that follows `step` finished ones."""
-    train, progress = settings.train, budget.progress(step)
-    peak = train.learning_rate or (settings.model.width * train.warmup_steps) ** -0.5
+    train, progress, peak = settings.train, budget.progress(step), settings.peak_rate
     warmed = (step + 1) / train.warmup_steps
     if train.schedule == "inverse_sqrt":
         # The 2017 paper's width^-0.5 * min(step^-0.5, step * warmup^-1.5), hastened only to fit a deadline.

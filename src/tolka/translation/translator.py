@@ -107,9 +107,9 @@ class Translator:
         """
         setup, (checked, kept) = self._setup(source, target, raw, **decoding), _annotated(texts)
         if isinstance(prefix, str | None):
-            prefixes = [_checked(prefix or "", "prefix")[0].strip()] * len(checked)
+            prefixes = [checked_texts(prefix or "", "prefix")[0].strip()] * len(checked)
         else:
-            prefixes = [each.strip() for each in _checked(prefix, "prefix", len(checked))]
+            prefixes = [each.strip() for each in checked_texts(prefix, "prefix", len(checked))]
         reader = self._reader(setup)
         segmenter = Segmenter(reader, self._alphabet, self._model, split, _glossary(glossary, setup))
         passages = list(map(segmenter.raw if raw else segmenter.plan, checked, kept, prefixes))
@@ -139,15 +139,24 @@ class Translator:
         penalty = {"length_penalty": length_penalty, "length_exponent": length_exponent}
         setup, checked = (
             self._setup(source, target, raw, **penalty, beam=1, n_best=1),
-            _checked(texts),
+            checked_texts(texts),
         )
         reader = self._reader(setup)
         tasks = [
             setup.scoring_task(reader.raw(text).tokens, self._model.target_tokenizer.encode(translation))
-            for text, translation in zip(checked, _checked(translations, "translation", len(checked)), strict=True)
+            for text, translation in zip(checked, checked_texts(translations, "translation", len(checked)), strict=True)
         ]
         found = self._search(setup.rules, tasks)
         return [found[task][0].score for task in tasks]
+
+    def search_tokens(
+        self, sources: Sequence[Sequence[int]], source: str | None, target: str | None, beam: int | None = None
+    ) -> list[Hypothesis]:
+        """The best hypothesis for each source, given as token ids without marks. No text is handled."""
+        setup = self._setup(source, target, False, beam=beam, n_best=1, sample=False)
+        tasks = [setup.tasks(tokens)[0] for tokens in sources]
+        found = self._search(setup.rules, tasks)
+        return [found[task][0] for task in tasks]
 
     def _setup(self, source: str | None, target: str | None, raw: bool, /, **decoding: object) -> Setup:
         for name, code in {"source": source, "target": target}.items():
@@ -215,7 +224,7 @@ def _glossary(glossary: "Mapping[str, str] | PathLike | Glossary | None", setup:
 def _annotated(texts: str | Annotated | Iterable[str | Annotated]) -> tuple[list[str], list[Sequence[Range]]]:
     """The texts, and the stretches that each is to keep."""
     given = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | Annotated) else [texts]
-    checked = _checked([each.text if isinstance(each, Annotated) else each for each in given])
+    checked = checked_texts([each.text if isinstance(each, Annotated) else each for each in given])
     kept: list[Sequence[Range]] = [()] * len(given)
     for at, each in enumerate(given):
         if isinstance(each, Annotated):
@@ -225,7 +234,7 @@ def _annotated(texts: str | Annotated | Iterable[str | Annotated]) -> tuple[list
     return checked, kept
 
 
-def _checked(texts: str | Iterable[str], kind: str = "text", count: int | None = None) -> list[str]:
+def checked_texts(texts: str | Iterable[str], kind: str = "text", count: int | None = None) -> list[str]:
     checked = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
     if count not in (None, len(checked)):
         raise TolkaError(f"each text needs one {kind}, but there are {count} and {len(checked)}")
