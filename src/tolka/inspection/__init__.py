@@ -46,7 +46,7 @@ def inspect(
     run = read_run(folder)
     stored = None if run and not (folder / CONFIG).exists() else load_model(model)
     transformer = stored.transformer if stored else assemble(run.settings.model)  # type: ignore[union-attr]
-    patterns = position_patterns(transformer, stored.weights if stored else {})
+    patterns = position_patterns(transformer.config, stored.weights if stored else {})
     report = Report(name, describe(transformer), patterns, run)
     found = run_findings(run) if run else []
     if texts or translations or test:

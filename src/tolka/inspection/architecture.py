@@ -6,8 +6,10 @@ from itertools import groupby
 import msgspec
 import numpy as np
 
+from tolka.config.model import STACKS, ModelConfig
 from tolka.model.layers import CrossAttention, FeedForward, SelfAttention
 from tolka.model.parts import Floats, LearnedPositions, Parameter, Site, Weights, parameters_of
+from tolka.model.positions import SCHEMES
 from tolka.model.transformer import Transformer
 
 _POSITIONS, _COLUMNS = 64, 128  # Of a pattern, at most.
@@ -76,37 +78,31 @@ def describe(model: Transformer) -> Architecture:
     return Architecture(_size(seen), config.width, rule + ", reversible" * config.reversible, encoder, decoder)
 
 
-def position_patterns(model: Transformer, weights: Weights) -> list[Pattern]:
+def position_patterns(config: ModelConfig, weights: Weights) -> list[Pattern]:
     """One for each stack, or one for both if they are the same. Learned ones are left out without their `weights`."""
-    stacks = {
-        "encoder": (model.source_embedding, model.encoder_layers[0][0]),
-        "decoder": (model.target_embedding, model.decoder_layers[0][0]),
-    }
-    count, found = min(_POSITIONS, model.config.max_length), dict[str, Pattern]()
-    for stack, (embedding, attention) in stacks.items():
-        added = embedding.added
-        if isinstance(added, LearnedPositions):
-            added = weights[added.table.name][added.offset :] if weights else None
-        if added is not None:
-            found[stack] = _pattern("added to the embeddings", "position", "feature", added[:count])
-        elif pattern := _site_pattern(attention.branches[0].site, weights, count):
-            found[stack] = pattern
+    found: dict[str, Pattern] = {stack: each for stack in STACKS if (each := _stack_pattern(config, stack, weights))}
     if len(found) == 2 and found["encoder"] == found["decoder"]:
         found = {"encoder and decoder": found["encoder"]}
     return [msgspec.structs.replace(each, title=f"{name.capitalize()}: {each.title}") for name, each in found.items()]
 
 
-def _site_pattern(site: Site, weights: Weights, count: int) -> Pattern | None:
-    ahead = np.arange(1 - count, 1 if site.kind == "causal" else count)
-    if (bias := site.bias) and (weights or not isinstance(bias.table, Parameter)):
+def _stack_pattern(config: ModelConfig, stack: str, weights: Weights) -> Pattern | None:
+    hooks, count = SCHEMES[config.positions](config, stack), min(_POSITIONS, config.max_length)
+    added, bias = hooks.added, hooks.score_bias
+    if isinstance(added, LearnedPositions):
+        added = weights[added.table.name][added.offset :] if weights else None
+    if added is not None:
+        return _pattern("added to the embeddings", "position", "feature", added[:count])
+    if bias and (weights or not isinstance(bias.table, Parameter)):
         table = weights[bias.table.name] if isinstance(bias.table, Parameter) else bias.table
-        values = table[bias.buckets[ahead + len(bias.buckets) // 2]].T
+        ahead = np.arange(1 - count, count if stack == "encoder" else 1)
+        values = table[bias.buckets[ahead + config.max_length - 1]].T
         return _pattern("added to each head's scores", "head", "key minus query position", values, 1 - count)
-    if site.rotation:
-        return _pattern("the cosine of each turn", "position", "pair of features", site.rotation.cosines[:count])
-    if relative := site.relative_keys:
-        centre = len(relative.vectors) // 2
-        return _pattern("the vector of each distance", "distance", "feature", relative.vectors[centre::-1][:count])
+    if hooks.rotation:
+        return _pattern("the cosine of each turn", "position", "pair of features", hooks.rotation.cosines[:count])
+    if hooks.relative_keys:
+        behind = hooks.relative_keys(stack).vectors[config.max_length - 1 :: -1]
+        return _pattern("the vector of each distance", "distance", "feature", behind[:count])
     return None
 
 
@@ -123,7 +119,8 @@ def _sublayer(part: object) -> tuple[str, str, str]:
         return "feed_forward", "Feed-forward", f"{units:,} units, {'gated ' * bool(part.gate)}{part.activation}"
     if isinstance(part, CrossAttention):
         return "cross", "Cross-attention", _site_detail(part.site)
-    assert isinstance(part, SelfAttention)
+    if not isinstance(part, SelfAttention):
+        return "norm", "Attention", "all heads pruned"
     name = "Masked self-attention" if part.branches[0].site.kind == "causal" else "Self-attention"
     return "attention", name, " + ".join(_site_detail(branch.site) for branch in part.branches)
 

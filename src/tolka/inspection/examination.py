@@ -16,7 +16,7 @@ from tolka.inspection.report import LengthBand, Map, Prediction, Report, Sentenc
 from tolka.store.stored import StoredModel
 from tolka.text.languages import UNSTATED, choose_direction
 from tolka.text.spans import Range
-from tolka.text.tokenizer import Tokenizer, written_offsets
+from tolka.text.tokenizer import Tokenizer, is_byte, written_offsets
 from tolka.translation.alignment import combine_heads, word_links
 from tolka.translation.framing import Framing
 from tolka.translation.translator import Translator, checked_texts
@@ -92,7 +92,8 @@ class Examination:
         written = _among_marks(written_offsets(writer, pair[1]), opening, len(target))
         cross = [weights[:, opening:] for site, weights in trace.weights.items() if site.kind == "cross"]
         # Layers may differ in their heads, so each head stands as a layer.
-        strengths = combine_heads(np.nan_to_num(np.concatenate(cross)[:, None]), len(pair[1]))
+        heads = np.concatenate(cross or [np.ones((1, len(target) - opening, len(source)), np.float32)])
+        strengths = combine_heads(np.nan_to_num(heads[:, None]), len(pair[1]))
         predictions = []
         for token, probability, choices, chances in zip(target, *(each.tolist() for each in trace[1:]), strict=True):
             others = [(writer.piece(one), chance) for one, chance in zip(choices, chances, strict=True) if one != token]
@@ -100,8 +101,8 @@ class Examination:
         return Sentence(
             text,
             translation,
-            [Token(reader.piece(token), *span) for token, span in zip(source, read, strict=True)],
-            [Token(writer.piece(token), *span) for token, span in zip(target, written, strict=True)],
+            _tokens(reader, source, read),
+            _tokens(writer, target, written),
             writer.piece(framing.start),
             predictions,
             word_links(strengths, read, written[opening:-1], text, translation),
@@ -150,3 +151,13 @@ def _encoded(texts: list[str], kind: str, tokenizer: Tokenizer, room: int) -> li
 
 def _among_marks(spans: list[Range], before: int, count: int) -> list[Range]:
     return [(0, 0)] * before + spans + [(spans[-1][1],) * 2 if spans else (0, 0)] * (count - before - len(spans))
+
+
+def _tokens(tokenizer: Tokenizer, ids: Sequence[int], spans: Sequence[Range]) -> list[Token]:
+    """All the tokens that spell one character get that character's span, which only the last has at first."""
+    tokens: list[Token] = []
+    for token, (start, end) in zip(reversed(ids), reversed(spans), strict=True):
+        piece = tokenizer.piece(token)
+        partial = is_byte(piece) or "\ufffd" in tokenizer.decode([token])
+        tokens.append(Token(piece, start, tokens[-1].end if partial and start == end else end))
+    return tokens[::-1]

@@ -7,7 +7,7 @@ import msgspec
 
 type Role = Literal["positional", "collapsed", "diffuse", "content"]
 
-_DIFFUSE, _POSITIONAL, _COLLAPSED = 0.9, 0.5, 0.7
+_DIFFUSE, _POSITIONAL, _COLLAPSED = 0.9, 0.35, 0.7
 
 
 class Head(msgspec.Struct, frozen=True):

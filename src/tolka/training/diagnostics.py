@@ -83,7 +83,7 @@ class Diagnostics:
         by_layer = defaultdict[str, float](float)
         for name, norm in zip(gradients, torch.stack(torch._foreach_norm([*gradients.values()])).tolist(), strict=True):
             stack, depth, *_ = name.split(".")
-            layer = f"{stack}.{depth}" if depth.isdigit() else "outside the layers"
+            layer = f"{stack}.{depth}" if depth.isdigit() else "embeddings and output"
             by_layer[layer] = hypot(by_layer[layer], norm)
         scale = total / (hypot(*by_layer.values()) or 1)
         return {layer: float(f"{scale * norm:.4g}") for layer, norm in by_layer.items()}

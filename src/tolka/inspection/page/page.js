@@ -30,6 +30,7 @@ const whole = (number) => number.toLocaleString("en");
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 const percent = (share) => (share === null ? "NaN" : `${Math.round(100 * share)}%`);
 const layerOf = (site) => site.replace(/^\w+\.(\d+)\.\w+\.?/, "$1 ").trim();
+const visible = (piece) => piece.replace(/^[▁Ġ]/, "␣");
 const onResize = (element, draw) => new ResizeObserver(draw).observe(element);
 
 function figure(number) {
@@ -64,29 +65,34 @@ const ranking = (entries) => html("div", { class: "ranking" }, entries.map(([lab
 
 /** A text whose tokens can be pointed at. `point(index, pinned)` hears of it, and of null when the pointer leaves. */
 function tokenText(text, tokens, point) {
-  const characters = [...text], parts = [], labels = []; // The offsets count code points.
+  const characters = [...text], parts = [], labels = [], spans = []; // The offsets count code points.
   let done = 0;
-  const spans = tokens.map(({ piece, start, end }, index) => {
+  tokens.forEach(({ piece, start, end }, index) => {
+    if (start < end && end <= done) return void (spans.push(spans.at(-1)), labels.push(labels.at(-1))); // A character's later byte.
     const own = characters.slice(Math.max(start, done), end).join(""), word = own.trim();
-    labels.push(word || piece.replace(/^[▁Ġ](?=.)/, ""));
-    const span = html("span", { class: word ? "token" : "token mark", title: piece }, labels[index]);
+    const blank = !word && /^[▁Ġ]$/.test(piece); // A token that is only the space before a word.
+    labels.push(word || visible(piece.replace(/^[▁Ġ](?=.)/, "")));
+    const span = html("span", { class: word || blank ? "token" : "token mark", title: piece }, blank ? " " : labels[index]);
+    if (!word && !blank) span.dir = "ltr";
     fill(span, { onpointerenter: () => point(index, false), onclick: () => point(index, true) }, []);
-    const spaced = /^\s/.test(own) || (!word && /^[▁Ġ]./.test(piece));
+    const spaced = (word && /^\s/.test(own)) || (!word && /^[▁Ġ]./.test(piece));
     parts.push(characters.slice(done, start).join(""), spaced && " ", span, /\S\s+$/.test(own) && " ");
     done = Math.max(done, end);
-    return span;
+    spans.push(span);
   });
   const element = html("div", { class: "text", tabindex: 0, onpointerleave: () => point(null) }, parts, characters.slice(done).join(""));
   element.dir = html("bdi", {}, text).matches(":dir(rtl)") ? "rtl" : "ltr"; // By the text, not by the marks around it.
   element.onkeydown = (event) => {
     const step = { ArrowRight: 1, ArrowLeft: -1 }[event.key] * (element.dir === "rtl" ? -1 : 1);
-    const next = spans.findIndex((span) => span.classList.contains("chosen")) + step;
-    if (step) event.preventDefault();
-    if (step) point(Math.min(Math.max(next, 0), spans.length - 1), true);
+    if (!step) return;
+    event.preventDefault();
+    const next = spans[step > 0 ? "findLastIndex" : "findIndex"]((span) => span.classList.contains("chosen")) + step;
+    point(Math.min(Math.max(next, 0), spans.length - 1), true);
   };
-  const mark = (isChosen, weight = () => 0) => spans.forEach((span, index) => {
-    span.classList.toggle("chosen", isChosen(index));
-    span.style.setProperty("--weight", weight(index));
+  const members = Map.groupBy(spans.keys(), (index) => spans[index]);
+  const mark = (isChosen, weight = () => 0) => members.forEach((indices, span) => {
+    span.classList.toggle("chosen", indices.some(isChosen));
+    span.style.setProperty("--weight", Math.max(...indices.map(weight)));
   });
   return { element, spans, labels, mark };
 }
@@ -109,6 +115,7 @@ function meanOf(heads) {
 
 function explorer(sentence, kind) {
   const { text, source, translation, target } = sentence, maps = sentence.maps.filter((map) => map.kind === kind);
+  if (!maps.length) return note("Pruning has left no such heads.");
   const read = [{ piece: sentence.start, start: 0, end: 0 }, ...target.slice(0, -1)];
   const sides = {
     encoder: [[text, source], [text, source]],
@@ -172,8 +179,8 @@ function explorer(sentence, kind) {
       const ends = side ? [other.spans[at], own.spans[index]] : [own.spans[index], other.spans[at]];
       return curve(frame, ...ends, { "stroke-width": 0.5 + 9 * shares[at], opacity: 0.25 + 0.6 * shares[at] });
     }));
-    const word = html("bdi", {}, `“${own.labels[index]}”`);
-    const heading = side ? [word, " is looked at from"] : kind === "encoder" ? [word, " looks at"] : ["to write ", word, ", it looks at"];
+    const word = ["“", html("bdi", {}, own.labels[index]), "”"];
+    const heading = side ? [word, " is looked at from"] : kind === "encoder" ? [word, " looks at"] : ["writing ", word, ", it looks at"];
     put(strongest, html("h3", {}, `${chosen.name}: `, heading), ranking(best.slice(0, 3).map((at) => [other.labels[at], shares[at]])));
     cursor.style = side ? `inset-block: 0; left: ${100 * index / columns}%; width: ${100 / columns}%`
       : `inset-inline: 0; top: ${100 * index / rows}%; height: ${100 / rows}%`;
@@ -217,7 +224,8 @@ function predictions({ translation, target, predictions: steps }) {
   const words = tokenText(translation, target, (index, pin) => (pin && (pinned = index), draw(index ?? pinned)));
   function draw(index) {
     words.mark((at) => at === index, (at) => 0.7 * (1 - chances[at]));
-    put(choices, ranking([[target[index].piece, steps[index].probability], ...steps[index].runners_up]));
+    const pieces = [[target[index].piece, steps[index].probability], ...steps[index].runners_up];
+    put(choices, ranking(pieces.map(([piece, chance]) => [visible(piece), chance])));
   }
   draw(pinned);
   const hint = note("The redder a token, the less sure the model was. Point at one to see its runners-up.");
@@ -251,16 +259,16 @@ function ticks(low, high, most) {
 }
 
 /** Each series has a name, a tint and points. The legend shows the values under the pointer, or else the last. */
-function chart(title, series, { log = false, axis = "step", label = whole, from = Infinity } = {}) {
+function chart(title, series, { log = false, axis = "step", label = whole, from = Infinity, to = -Infinity } = {}) {
   const usable = ([, y]) => y !== null && y !== undefined && (!log || y > 0);
   series = series.map((each) => ({ ...each, points: each.points.filter(usable) })).filter((each) => each.points.length);
   if (!series.length) return null;
   const points = series.flatMap((each) => each.points), xs = [...new Set(points.map(([x]) => x))].sort((a, b) => a - b);
   const scaled = log ? Math.log10 : (y) => y, ys = points.map(([, y]) => scaled(y));
-  const low = ys.reduce((a, b) => Math.min(a, b), from), high = Math.max(ys.reduce((a, b) => Math.max(a, b)), low + (Math.abs(low) || 1) / 100);
+  const low = ys.reduce((a, b) => Math.min(a, b), from), high = Math.max(ys.reduce((a, b) => Math.max(a, b), to), low + (Math.abs(low) || 1) / 100);
   const levels = log ? ticks(Math.floor(low), Math.ceil(high), Math.min(4, Math.ceil(high) - Math.floor(low))) : ticks(low, high, 4);
   const plot = svg("svg", { role: "img", "aria-label": title }), legend = html("div", { class: "legend" }), cursor = svg("line", { class: "cursor" });
-  const LEFT = 44, RIGHT = 14, TOP = 8, BOTTOM = 166;
+  const LEFT = 44, RIGHT = 22, TOP = 8, BOTTOM = 166;
   const across = (x) => LEFT + (plot.clientWidth - LEFT - RIGHT) * ((x - xs[0]) / (xs.at(-1) - xs[0] || 1));
   const down = (level) => BOTTOM - (BOTTOM - TOP) * ((level - levels[0]) / (levels.at(-1) - levels[0]));
   const nearest = (list, distance) => list.reduce((a, b) => (Math.abs(distance(b)) < Math.abs(distance(a)) ? b : a));
@@ -315,7 +323,7 @@ function training() {
       " The training loss includes dropout and label smoothing; the dev loss does not."),
     cards(
       chart("Loss", [line("training", "blue", steps, (each) => each.loss), line("dev", "orange", validations, (each) => each.dev_cross_entropy)]),
-      chart("Dev score", [line("BLEU", "orange", validations, (each) => each.dev_bleu)], { from: 0 }),
+      chart("Dev score", [line("BLEU", "orange", validations, (each) => each.dev_bleu)], { from: 0, to: 1 }),
       chart("Learning rate", [line("rate", "purple", steps, (each) => each.learning_rate)], { from: 0 })),
     fill(cards(
       chart("Gradient norm, before clipping",
@@ -360,7 +368,7 @@ function heads() {
     return `By position: ${count("positional")} of ${given.length} heads, in layer${layers.length > 1 ? "s" : ""} ${layers.join(", ")}.`
       + (long ? ` On long input that holds for ${kept.length} of them.` : "");
   }
-  const show = (shown) => put(tables, Object.entries(KINDS).map(([kind, title]) => {
+  const show = (shown) => put(tables, Object.entries(KINDS).filter(([kind]) => sitesOf(shown, kind).length).map(([kind, title]) => {
     const sites = sitesOf(shown, kind), most = Math.max(...sites.map((site) => site.heads.length));
     return card(title, html("div", { class: "scroll" }, html("table", { style: `--columns: ${most}` },
       html("tr", {}, html("th", {}, "Layer"), range(most).map((head) => html("th", {}, head))),
@@ -375,7 +383,7 @@ function heads() {
     note("Each head's entropy, in percent of that of uniform attention, and its role. ",
       long ? "The long input is the same text, joined and repeated." : `These are from the run's latest measurement, on ${measures.tokens} tokens of its dev set.`),
     html("div", { class: "bar" },
-      long && tabs({ measures: `As given (${measures.tokens} tokens)`, long_measures: `Long input (${long.tokens})` }, (key) => show(report[key])),
+      long && tabs({ measures: "As given", long_measures: `Long input, ${long.tokens} tokens` }, (key) => show(report[key])),
       html("div", { class: "legend" }, Object.entries(roles).map(([role, meaning]) => html("span", { class: role }, html("i"), meaning)))),
     tables,
   ];
