@@ -105,6 +105,7 @@ def test_the_example_config_is_valid():
         ("finetune.md", [name for name, _ in setting_types(FinetuneConfig, "finetune.")]),
         ("translate.md", [name for name, _ in setting_types(DecodingConfig)]),
         ("translate.md", [field.name for field in dataclasses.fields(tolka.Translation)]),
+        ("inspect.md", tolka.Report.__struct_fields__),
         ("evaluate.md", [field.name for field in dataclasses.fields(tolka.Evaluation)]),
     ],
 )
@@ -113,7 +114,7 @@ def test_every_setting_and_field_has_a_row_in_a_table(page, names):
     assert [name for name in names if f"`{name}`" not in first_cells] == []
 
 
-@pytest.mark.parametrize("command", ["translate", "serve", "train", "evaluate", "score"])
+@pytest.mark.parametrize("command", ["translate", "serve", "train", "evaluate", "score", "inspect"])
 def test_every_option_is_documented(cli, command):
     text = "".join(PAGES.values())
     options = set(re.findall(r"--[a-z][a-z-]+", cli(command, "--help").out.split("\n\n")[0])) - {"--help"}

@@ -1,25 +1,14 @@
 """The web page, in headless Chromium."""
 
 import re
-import shutil
 
 import pytest
 from conftest import T5_SMALL
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from servers import PATIENCE, in_thread, tiny_model
 
 from tolka.serve.models import Models
 from tolka.serve.settings import Access
-
-expect.set_options(timeout=1000 * PATIENCE)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture(scope="module")
