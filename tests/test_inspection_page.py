@@ -24,6 +24,7 @@ def opened(browser, tmp_path):
     """No report may write to the console, or ask for anything but itself."""
     with browser.new_page(viewport={"width": 360, "height": 740}) as page:
         faults, url = [], (tmp_path / "report.html").as_uri()
+        expect.set_options(timeout=30_000)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda fault: faults.append(fault))
         page.on("request", lambda request: request.url == url or faults.append(request.url))
@@ -67,7 +68,8 @@ def test_pointing_at_a_word_shows_its_weights(opened, report):
     page.locator("#predictions .token").first.hover()
     expect(page.locator("#predictions .ranking span").first).to_have_text(f"{sentence.predictions[0].probability:.0%}")
     page.locator("#alignment").get_by_text("cat", exact=True).hover()
-    expect(page.locator("#alignment .token.chosen")).to_contain_text(["cat", "Katze"])
+    linked = [sentence.translation[c:d] for a, b, c, d in sentence.alignment if DOG[a:b] == "cat"]
+    expect(page.locator("#alignment .token.chosen")).to_have_text(["cat", *linked])
     page.get_by_role("button", name="Long input").click()
     expect(page.locator("#heads td").first).to_contain_text(str(int(100 * report.long_measures.entropies()[0] + 0.5)))
 

@@ -247,7 +247,11 @@ def test_a_full_disk_leaves_the_previous_checkpoint(train, straight, stopped, ca
 
 def test_a_finished_run_keeps_only_the_model_and_its_record(train, straight):
     (result, updates), before = straight, files_of(straight[0].folder)
-    assert {path.name for path in result.folder.iterdir()} == MODEL_FILES | {"log.jsonl", "training.json"}
+    assert {path.name for path in result.folder.iterdir()} == MODEL_FILES | {
+        "log.jsonl",
+        "training.json",
+        "diagnostics.jsonl",
+    }
     summary, log = json.loads(before["training.json"]), log_of(result.folder)
     assert (summary["steps"], summary["settings"]["train"]["dropout"]) == (20, 0.2)
     assert log[1]["gradient_norm"] == pytest.approx(np.mean([each[-1].gradient_norm for each in updates[5:10]]))

@@ -23,6 +23,7 @@ def page(browser, server):
     """No test may make it throw, or ask another host for anything."""
     with browser.new_page(viewport={"width": 360, "height": 740}) as page:
         faults = []
+        expect.set_options(timeout=1000 * PATIENCE)
         page.set_default_timeout(1000 * PATIENCE)
         page.on("pageerror", lambda error: faults.append(error))
         page.route(lambda url: not url.startswith(server.url), lambda to: (faults.append(to.request.url), to.abort()))

@@ -15,7 +15,9 @@ def german(translator, text, **options):
 
 
 def test_task_prefix_follows_the_target(t5):
-    results = [t5.translate(["The house is wonderful."], source="EN", target=code)[0].text for code in ("de-AT", "fr", "ro")]
+    results = [
+        t5.translate(["The house is wonderful."], source="EN", target=code)[0].text for code in ("de-AT", "fr", "ro")
+    ]
     assert [text.split()[0] for text in results] == ["Das", "La", "Casa"]
 
 

@@ -23,6 +23,12 @@ def resolve_threads(requested: int | None) -> int:
     return min(visible, container_quota() or visible)
 
 
+def limit_spinning() -> None:
+    """Before PyTorch loads. By default its idle threads spin so long that any other busy process stalls it."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+
+
 def resolve_device(requested: str) -> str:
     """`cpu` or `cuda:N`. For `auto`, PyTorch is imported only where NVIDIA's driver shows a GPU."""
     if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", str(requested))):

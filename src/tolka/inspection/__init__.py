@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tolka.errors import TolkaError, require_torch
 from tolka.files import PathLike
+from tolka.hardware import limit_spinning
 
 if TYPE_CHECKING:
     from tolka.inspection.report import Report
@@ -53,6 +54,7 @@ def inspect(
         if stored is None:
             raise TolkaError(f"the run in {name} has saved no model yet; until it has, leave out texts and --test")
         require_torch("inspecting sentences")
+        limit_spinning()
         from tolka.inspection.examination import Examination
 
         # What a model saw before its fine-tuning is not known.

@@ -9,7 +9,7 @@ from tolka.config.model import ModelConfig
 from tolka.config.resolve import read_overrides
 from tolka.errors import TolkaError, require_count, require_torch
 from tolka.files import PathLike
-from tolka.hardware import physical_memory
+from tolka.hardware import limit_spinning, physical_memory
 from tolka.training.job import Job
 from tolka.training.placement import launched_placement
 from tolka.training.record import TrainingResult, require_tensorboard
@@ -81,9 +81,7 @@ def train(
     _check_memory(request.stated.model)  # A bad setting fails before any data is read.
     require_tensorboard(request.stated)
 
-    # Read when PyTorch loads. By default its idle threads spin so long that any other busy process stalls training.
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    limit_spinning()
     placement = launched_placement()
     job = Job(request, Path(output), resume or bool(placement and placement.restartable), threads, device, started)
     if devices is None:

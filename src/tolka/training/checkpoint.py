@@ -31,6 +31,7 @@ class RunState(msgspec.Struct):
     epochs: float = 0.0
     rate: float = 0.0
     meter: Meter = msgspec.field(default_factory=Meter)
+    window: Meter = msgspec.field(default_factory=Meter)  # Since the diagnostics' last sample.
     skipped: int = 0  # In a row.
     rollbacks: int = 0
 

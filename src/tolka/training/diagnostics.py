@@ -17,10 +17,9 @@ from tolka.inspection.measures import Measures
 from tolka.inspection.probe import Probe, fitting
 from tolka.training.checkpoint import RunState
 from tolka.training.faults import is_out_of_memory
-from tolka.training.learner import Update
+from tolka.training.learner import Learner, Update
 from tolka.training.prepared import Prepared
 from tolka.training.progress import Meter
-from tolka.training.trainable import Trainable
 
 _SAMPLE_EVERY, _EVEN_UNTIL = 10, 500  # Steps. From then on the gaps double whenever the steps do.
 _SAMPLES_A_PROBE = 10
@@ -33,13 +32,16 @@ logger = logging.getLogger(__name__)
 class Diagnostics:
     """It only reads the model, and the step alone decides when: a resumed run records what an unbroken one does."""
 
-    def __init__(self, prepared: Prepared, trainable: Trainable, precision: str, folder: Path, state: RunState) -> None:
-        self._trainable, self._state, self._path = trainable, state, folder / DIAGNOSTICS
+    def __init__(self, prepared: Prepared, learner: Learner, folder: Path, state: RunState) -> None:
+        self._trainable, self._state, self._path = learner.trainable, state, folder / DIAGNOSTICS
+        self._enabled = prepared.settings.train.diagnostics
+        if not self._enabled:
+            return
         self._start_token = prepared.model.manifest.tokens.start
         self._pairs = _probed_pairs(prepared.dev[0].pairs, prepared.settings.train.batch_tokens)
         earlier = read_diagnostics(folder)[1] if state.batches else []
         samples = [each for each in earlier if each.batches <= state.batches]
-        self._run = Run(prepared.settings, False, _survey(prepared, precision), samples, [])
+        self._run = Run(prepared.settings, False, _survey(prepared, learner.precision), samples, [])
         write_atomically(self._path, msgspec.json.Encoder().encode_lines([self._run.start, *samples]))
         self._told: set[str] = set()
         if not state.batches:
@@ -47,6 +49,8 @@ class Diagnostics:
 
     def updated(self, update: Update) -> None:
         state = self._state
+        if not self._enabled:
+            return
         if update.broken:
             self._add(Sample(state.step, state.batches, fault=update.broken))
             return
@@ -62,7 +66,7 @@ class Diagnostics:
     def examine(self) -> None:
         """Measure the present weights, unless that has been done."""
         state = self._state
-        if any(each.measures and each.batches == state.batches for each in self._run.samples[-1:]):
+        if not self._enabled or any(each.measures and each.batches == state.batches for each in self._run.samples[-1:]):
             return
         if measures := self._measure():
             sound = None if measures.fault else measures
@@ -80,6 +84,8 @@ class Diagnostics:
     def _gradient_norms(self, total: float) -> dict[str, float]:
         """The gradients have been clipped since their `total` was taken, so they give only each layer's share."""
         gradients = {each.name: value.grad for each, value in self._trainable.trained.items() if value.grad is not None}
+        if not gradients:
+            return {}
         by_layer = defaultdict[str, float](float)
         for name, norm in zip(gradients, torch.stack(torch._foreach_norm([*gradients.values()])).tolist(), strict=True):
             stack, depth, *_ = name.split(".")

@@ -73,6 +73,10 @@ class Learner:
         self.parameter_count = sum(value.numel() for value in self._trainable.weights.values())
         self.trained_count = sum(value.numel() for value in self._trained)
 
+    @property
+    def trainable(self) -> Trainable:
+        return self._trainable
+
     def update(
         self, batch: TokenPairs, rate: float, dropout: float, hurry: Callable[[], bool], consistency: float = 0.0
     ) -> Update:

@@ -15,6 +15,7 @@ from tolka.store.folder import write_folder
 from tolka.store.stored import StoredModel
 from tolka.training.averaging import CheckpointAverage
 from tolka.training.checkpoint import Checkpoint, RunState, Tensors, load_checkpoint, save_checkpoint
+from tolka.training.diagnostics import Diagnostics
 from tolka.training.learner import Learner
 from tolka.training.pacing import Pacing
 from tolka.training.prepared import Prepared
@@ -102,6 +103,7 @@ class _Trainer:
         if checkpoint.tensors:
             self._restore(checkpoint.tensors)
         self.record = RunRecord(folder, self._settings, state.seed, state.step, state.log_bytes)
+        self._diagnostics = Diagnostics(prepared, self._learner, folder, state)
 
     def train(self, stop: threading.Event) -> TrainingResult:
         self._begin()
@@ -160,8 +162,10 @@ class _Trainer:
             state.step, state.skipped = state.step + 1, 0
             state.meter.add(update, seconds)
             self._progress.update(state.step, state.epochs, update, seconds)
+            self._diagnostics.updated(update)
             return
         state.skipped += 1
+        self._diagnostics.updated(update)
         fault = f"the gradient is not finite in {update.broken}"
         if state.skipped == 1:
             logger.warning("step %s: %s; skipping the batch", f"{state.step:,}", fault)
@@ -184,7 +188,8 @@ class _Trainer:
         state.rollbacks, state.skipped = state.rollbacks + 1, 0
 
     def _give_up(self, fault: str) -> TolkaError:
-        message = f"training diverged: {fault}; lower train.learning_rate"
+        narrow = self._learner.precision == "float16"
+        message = f"training diverged: {fault}; {'set train.precision=auto, or ' * narrow}lower train.learning_rate"
         if self._state.best:
             return TolkaError(f"{message}. The model of step {self._state.best_step:,} is in {self._folder}")
         (self._folder / CHECKPOINT).unlink(missing_ok=True)  # It leads nowhere, and would block the corrected command.
@@ -194,6 +199,7 @@ class _Trainer:
         state, started, weights = self._state, time.monotonic(), self._learner.weights()
         state.validated_step, state.validated_progress, state.validated_epochs = state.step, progress, state.epochs
         if (score := self._score(weights)) is None:
+            self._diagnostics.examine()
             self._roll_back("the dev loss is not finite")
             return
         state.stale = 0 if state.best is None or score.bleu > state.best.bleu + 0.1 else state.stale + 1
@@ -204,6 +210,7 @@ class _Trainer:
         self._pacing.validated(started)
 
     def _finish(self) -> TrainingResult:
+        self._diagnostics.examine()
         if self._average.count > 1 and (score := self._score(mean := self._average.mean())):
             self._consider(mean, score, self._average.count)
         result, start = self._result(interrupted=False), self._state.start

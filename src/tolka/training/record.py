@@ -16,13 +16,14 @@ from tolka.config.resolve import flatten
 from tolka.config.training import Settings
 from tolka.errors import TolkaError
 from tolka.files import remove_partials, require_empty_folder
+from tolka.inspection.history import DIAGNOSTICS, LOG, SUMMARY
 from tolka.store.folder import CONFIG, MODEL_FILES, write_json
 from tolka.store.locate import read_json, read_optional_json
 
 RESUME = "resume"
 CHECKPOINT, DATA = f"{RESUME}/checkpoint.safetensors", f"{RESUME}/data"
 _REQUEST, _LOCK = f"{RESUME}/tolka-run.json", f"{RESUME}/lock"
-_LOG, _SUMMARY, _EVENTS = "log.jsonl", "training.json", "tensorboard"
+_EVENTS = "tensorboard"
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def claim_folder(folder: Path, request: Mapping[str, object], resume: bool) -> I
     """Holds `folder` for the run that `request` defines. A run that ends with nothing trained leaves no trace."""
     request = msgspec.json.decode(msgspec.json.encode(request))
     if resume and finished_result(folder):
-        require_same(folder, read_json(folder / _SUMMARY)["request"], request)
+        require_same(folder, read_json(folder / SUMMARY)["request"], request)
         if not (folder / RESUME).exists():  # There is nothing to write, and the folder may be read-only by now.
             yield
             return
@@ -74,7 +75,7 @@ def claim_folder(folder: Path, request: Mapping[str, object], resume: bool) -> I
 def finished_result(folder: Path) -> TrainingResult | None:
     """That of the run in `folder`, if it has reached its end."""
     with suppress(TolkaError, KeyError, TypeError):  # Another program's file of the same name.
-        return TrainingResult(folder, **read_optional_json(folder / _SUMMARY)["result"])
+        return TrainingResult(folder, **read_optional_json(folder / SUMMARY)["result"])
     return None
 
 
@@ -124,7 +125,7 @@ def _take_over(folder: Path, request: Mapping[str, object], resume: bool) -> Non
 def _remove_attempt(folder: Path) -> None:
     """By name, so that other files stay. So does the request, which marks what is left as a run's own."""
     state = set((folder / RESUME).iterdir()) - {folder / _REQUEST, folder / _LOCK}
-    for path in [*state, *(folder / name for name in (*MODEL_FILES, _LOG, _SUMMARY, _EVENTS))]:
+    for path in [*state, *(folder / name for name in (*MODEL_FILES, LOG, SUMMARY, DIAGNOSTICS, _EVENTS))]:
         _remove(path)
 
 
@@ -141,7 +142,7 @@ class RunRecord:
     def __init__(self, folder: Path, settings: Settings, seed: int, step: int, log_bytes: int) -> None:
         self._folder, self._settings, self._seed = folder, settings, seed
         self._request = read_json(folder / _REQUEST)
-        with (folder / _LOG).open("ab") as log:
+        with (folder / LOG).open("ab") as log:
             self.log_bytes = log.truncate(min(log_bytes, log.tell()))
         self._events = None
         if settings.train.tensorboard:
@@ -151,7 +152,7 @@ class RunRecord:
 
     def log(self, step: int, **figures: object) -> None:
         line = msgspec.json.format(msgspec.json.encode({"step": step, **figures}), indent=0) + b"\n"
-        with (self._folder / _LOG).open("ab") as log:
+        with (self._folder / LOG).open("ab") as log:
             self.log_bytes += log.write(line)
         if self._events:
             for name, value in flatten(figures):
@@ -164,7 +165,7 @@ class RunRecord:
         summary: dict[str, Any] = {"steps": steps, "best_step": best_step, "seed": self._seed}
         if result:
             summary["result"] = {name: value for name, value in vars(result).items() if name != "folder"}
-        write_json(self._folder / _SUMMARY, {**summary, "request": self._request, "settings": self._settings})
+        write_json(self._folder / SUMMARY, {**summary, "request": self._request, "settings": self._settings})
 
     def close(self) -> None:
         if self._events:

@@ -45,12 +45,15 @@ class Trainable:
         self.own |= {parameter.name: value for parameter, value in self.trained.items()}
 
     @torch.no_grad()
-    def merged(self) -> dict[str, Floats]:
+    def merged_tensors(self) -> dict[str, Tensor]:
         """Those without a branch share the memory of the weights in training."""
         merged = {name: value.detach() for name, value in self.weights.items()}
         for name, (down, up, scale) in self.branches.items():
             merged[name] = torch.addmm(merged[name], up, down, alpha=scale)
-        return {name: value.numpy() for name, value in merged.items()}
+        return merged
+
+    def merged(self) -> dict[str, Floats]:
+        return {name: value.cpu().numpy() for name, value in self.merged_tensors().items()}
 
     def _add_branch(self, matrix: Parameter, rank: int, alpha: float) -> None:
         outputs, inputs = matrix.shape
