@@ -39,7 +39,9 @@ CASES = {
     "float16 overflow": Case(
         "not-finite", {"train.precision": "float16", "finetune.freeze": "encoder"}, start="outlying"
     ),
-    "a tiny corpus without dropout": Case("overfitting", {"train.dropout": 0, "train.reversed_share": 0}, "tiny"),
+    "a tiny corpus without dropout": Case(
+        "overfitting", {"train.dropout": 0, "train.reversed_share": 0, "train.steps": 800}, "tiny"
+    ),
     "shuffled targets": Case("unrelated-pairs", corpus="shuffled"),
     "far too low a rate": Case("underfitting", {"train.learning_rate": 1e-4}),
     "Muon at 30 times its rate": Case("saturated-attention", {"train.learning_rate": 0.2}),
@@ -48,6 +50,7 @@ CASES = {
     "Adam, RoPE and RMSNorm": Case(None, {"train.optimizer": "adam", "model.positions": "rope", "model.norm": "rms"}),
     "DeepNorm and ALiBi": Case(None, {"model.residual": "deepnorm", "model.positions": "alibi"}),
     "linear attention and shared layers": Case(None, {"model.encoder.attention": "linear", "model.decoder.groups": 1}),
+    "batch norm and learned positions": Case(None, {"model.norm": "batch", "model.positions": "learned"}),
     "fine-tuning with LoRA": Case(None, {"finetune.lora_rank": 4}, start="trained"),
 }
 

@@ -87,7 +87,7 @@ def test_a_healthy_run_gets_no_finding_and_its_record_adds_up(healthy):
     ("settings", "expected"),
     [
         ({"model.scale_attention": False, "model.head_width": 64}, ["saturated-attention"]),
-        ({"model.init_scale": 30}, ["exploding-gradients", "saturated-attention"]),
+        ({"model.init_scale": 30, "model.encoder.layers": 3}, ["exploding-gradients", "saturated-attention"]),
     ],
 )
 def test_the_trainer_tells_of_a_bad_start_once_and_its_advice_repairs_it(train, caplog, settings, expected):
