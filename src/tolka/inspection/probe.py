@@ -85,7 +85,8 @@ class Probe:
         return torch.as_tensor(sequences.tokens.astype(np.int64), device=self._device)
 
     def _batch(self, sequences: Sequences, shifted: bool = False) -> PackedBatch:
-        return PackedBatch.build(sequences.after(self._start_token) if shifted else sequences.tokens, sequences.offsets)
+        tokens = sequences.after(self._start_token) if shifted else sequences.tokens
+        return PackedBatch.build(tokens, sequences.offsets, device=self._device)
 
 
 @contextmanager
