@@ -131,10 +131,10 @@ class Examination:
         for above, up_to in pairwise(sorted({0, self._usual, *np.quantile(lengths, _BAND_QUANTILES, method="lower")})):
             if len(band := np.flatnonzero((above < lengths) & (lengths <= up_to))):
                 found, wanted = [outputs[index] for index in band], [references[index] for index in band]
-                scores = (metric.corpus_score(found, [wanted]).score for metric in (bleu, chrf))
+                by_bleu, by_chrf = (metric.corpus_score(found, [wanted]).score for metric in (bleu, chrf))
                 ratio = sum(map(len, found)) / max(1, sum(map(len, wanted)))
                 edges = int(lengths[band].min()), int(lengths[band].max())
-                report.quality.append(LengthBand(*edges, len(band), *scores, length_ratio=ratio))
+                report.quality.append(LengthBand(*edges, len(band), by_bleu, by_chrf, ratio))
         sample = np.random.default_rng(0).permutation(len(kept))[:_MEASURED_TOKENS]
         return [(sources[at], model.target_tokenizer.encode(references[at])[: framing.target_room]) for at in sample]
 

@@ -124,7 +124,9 @@ class _Tapped(Transformer):
 
     def run_stack(self, ops: Any, layers: Sequence[Layer[Any]], x: Any) -> Any:
         stack = "decoder" if self.outputs else "encoder"
-        tapped = [(*first, partial(self._run, f"{stack}.{depth}", last)) for depth, (*first, last) in enumerate(layers)]
+        tapped: list[Layer[Any]] = [
+            (*first, partial(self._run, f"{stack}.{depth}", last)) for depth, (*first, last) in enumerate(layers)
+        ]
         return super().run_stack(ops, tapped, self._note(f"{stack}.embedding", x))
 
     def _run(self, name: str, sublayer: Callable[[Tensor, Tensor], Tensor], x: Tensor, skip: Tensor) -> Tensor:
