@@ -1,25 +1,14 @@
 """The web page, in headless Chromium."""
 
 import re
-import shutil
 
 import pytest
 from conftest import T5_SMALL
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from servers import PATIENCE, in_thread, tiny_model
 
 from tolka.serve.models import Models
 from tolka.serve.settings import Access
-
-expect.set_options(timeout=1000 * PATIENCE)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +23,7 @@ def page(browser, server):
     """No test may make it throw, or ask another host for anything."""
     with browser.new_page(viewport={"width": 360, "height": 740}) as page:
         faults = []
+        expect.set_options(timeout=1000 * PATIENCE)
         page.set_default_timeout(1000 * PATIENCE)
         page.on("pageerror", lambda error: faults.append(error))
         page.route(lambda url: not url.startswith(server.url), lambda to: (faults.append(to.request.url), to.abort()))
