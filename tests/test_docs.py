@@ -2,9 +2,11 @@
 
 import dataclasses
 import re
+import runpy
 import shlex
 import shutil
 import tomllib
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -14,8 +16,6 @@ from test_contracts import check_isolation, check_stepwise
 
 import tolka
 from tolka.cli import build_parser
-from tolka.config.decoding import DecodingConfig
-from tolka.config.finetuning import FinetuneConfig
 from tolka.config.resolve import flatten, resolve_settings, setting_types
 from tolka.config.training import Settings
 from tolka.model.positions import SCHEMES
@@ -32,6 +32,14 @@ def commands(page):
     """The arguments of each `tolka ...` in a shell block, up to a pipe, a redirection or a comment."""
     script = "".join(blocks(page, "bash|sh|shell|console")).replace("\\\n", " ")
     return [shlex.split(found) for found in re.findall(r"(?:^|[|&;$] |bin/)tolka ([^\n|&;<>#]+)", script, re.MULTILINE)]
+
+
+def shortened(arguments, steps, settings):
+    """A training command with these steps in place of its own length, and these settings under its own."""
+    if arguments[0] != "train":
+        return arguments
+    kept = [each for before, each in pairwise(["", *arguments]) if not {before, each} & {"--minutes", "--steps"}]
+    return ["train", "--set", *(f"{key}={value}" for key, value in settings.items()), "--steps", steps, *kept[1:]]
 
 
 def needs_another_model(code):
@@ -58,6 +66,22 @@ def test_python_examples_run(page, toy, toy_model, tmp_path, monkeypatch):
         if not needs_another_model(code):
             exec(compiled, names)
     assert names, "no example on this page can be run"
+
+
+def on_the_toy_corpus(page):
+    return [each for each in commands(page) if re.search(r"\btoy[/-]", shlex.join(each)) and "run-1" not in each]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if on_the_toy_corpus(page)])
+def test_commands_on_the_toy_corpus_run(page, cli, toy, toy_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(toy, "toy")
+    Path("run.toml").write_text(*blocks("train.md", "toml"))
+    for arguments in on_the_toy_corpus(page):
+        if arguments[0] != "train" and not Path("toy-model").exists():
+            shutil.copytree(toy_model, "toy-model")
+        outcome = cli(*shortened(arguments, 1, QUICK_MODEL | {"decoding.max_length": 8}))
+        assert outcome.status == 0, outcome.err
 
 
 def test_the_walk_throughs_scheme_acts_and_passes_the_contracts(monkeypatch):
@@ -90,6 +114,22 @@ def test_command_lines_parse(page, arguments):
         assert stop.code == 0
 
 
+def test_the_settings_reference_is_current_and_whole():
+    assert runpy.run_path(str(ROOT / "docs/settings.py"))["page"]() + "\n" == PAGES["settings.md"]
+    assert [name for name, _ in setting_types(Settings) if f"`{name}`" not in PAGES["settings.md"]] == []
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", path.read_text("utf-8")):
+            page = path.parent / target if target else path
+            titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE) if anchor and page.exists() else []
+            anchors = ["", *(re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in titles)]
+            broken += [] if page.exists() and anchor in anchors else [(path.name, target, anchor)]
+    assert broken == []
+
+
 def test_the_example_config_is_valid():
     (config,) = blocks("train.md", "toml")
     assert resolve_settings("tiny", dict(flatten(tomllib.loads(config)))).train.clip_norm is None
@@ -98,20 +138,14 @@ def test_the_example_config_is_valid():
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        (
-            "train.md variants.md compress.md",
-            [name for name, _ in setting_types(Settings) if not name.startswith(("decoding.", "finetune."))],
-        ),
-        ("finetune.md", [name for name, _ in setting_types(FinetuneConfig, "finetune.")]),
-        ("translate.md", [name for name, _ in setting_types(DecodingConfig)]),
         ("translate.md", [field.name for field in dataclasses.fields(tolka.Translation)]),
         ("compress.md", [field.name for field in dataclasses.fields(tolka.CompressionResult)]),
         ("inspect.md", tolka.Report.__struct_fields__),
         ("evaluate.md", [field.name for field in dataclasses.fields(tolka.Evaluation)]),
     ],
 )
-def test_every_setting_and_field_has_a_row_in_a_table(page, names):
-    first_cells = "".join(re.findall(r"^\|([^|]*)", "\n".join(map(PAGES.get, page.split())), re.MULTILINE))
+def test_every_field_has_a_row_in_a_table(page, names):
+    first_cells = "".join(re.findall(r"^\|([^|]*)", PAGES[page], re.MULTILINE))
     assert [name for name in names if f"`{name}`" not in first_cells] == []
 
 
@@ -119,4 +153,6 @@ def test_every_setting_and_field_has_a_row_in_a_table(page, names):
 def test_every_option_is_documented(cli, command):
     text = "".join(PAGES.values())
     options = set(re.findall(r"--[a-z][a-z-]+", cli(command, "--help").out.split("\n\n")[0])) - {"--help"}
-    assert [each for each in options if each not in text and f"`{each[2:].replace('-', '_')}`" not in text] == []
+    assert [
+        each for each in options if each not in text and f"`decoding.{each[2:].replace('-', '_')}`" not in text
+    ] == []

@@ -35,18 +35,29 @@ _COMMON: dict[str, tuple[object, ...]] = {
 
 class StackConfig(Config, frozen=True):
     layers: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 6
-    heads: Count | None = None  # These two default to the model's.
+    """Depth."""
+    heads: Count | None = None
+    """For this stack alone; by default the model's."""
     feed_forward: Count | None = None
-    groups: Count | None = None  # Of consecutive layers that share their weights.
-    attention: str = "dot"  # A name in `model.attention.KINDS`.
+    """For this stack alone; by default the model's."""
+    groups: Count | None = None
+    """ALBERT's sharing: this many sets of weights, each for a run of consecutive layers."""
+    attention: str = "dot"
+    """`dot`, `additive`, `window`, `linear` or, in the encoder, `lsh`."""
     window: Length = 32
+    """For `window`: how far a token sees to each side, or back."""
     global_tokens: Annotated[int, msgspec.Meta(ge=0, le=256)] = 1
+    """For `window`: the first tokens, which all see. In the encoder they see all, through projections of their own."""
     local_window: Length | None = None
+    """Adds a branch to self-attention that sees only this far, and shares only the output matrix."""
     segment: Length | None = None
-    memory: Index | None = None  # Defaults to one segment.
-    # What pruning has left of each distinct layer: its self-attention's heads, by their first numbers, and its units.
+    """Transformer-XL: a token sees its own segment of this length, and the memory, into which no gradient passes."""
+    memory: Index | None = None
+    """The tokens before a segment that it sees; by default one segment."""
     kept_heads: KeptHeads | None = None
+    """Written by pruning: for each distinct layer, its self-attention's heads, by their numbers in the whole model."""
     kept_units: tuple[Count, ...] | None = None
+    """Written by pruning: for each distinct layer, the number of feed-forward units."""
 
     @property
     def distinct_layers(self) -> int:
@@ -58,41 +69,75 @@ class StackConfig(Config, frozen=True):
 
 class ModelConfig(Config, frozen=True):
     vocabulary_size: Count = 37000
-    source_vocabulary_size: Count | None = None  # Set if the source has embeddings of its own.
+    """Follows from the vocabulary, and cannot be set."""
+    source_vocabulary_size: Count | None = None
+    """Likewise, if the source has embeddings of its own."""
     width: Count = 512
+    """Features of a token."""
     feed_forward: Count = 2048
+    """Hidden units of a feed-forward layer."""
     heads: Count = 8
+    """Heads of each attention."""
     head_width: Count | None = None
+    """Features of a head; by default width / heads."""
     key_value_heads: Count | None = None
+    """Grouped key-value heads, in all three kinds of attention. Caches shrink in proportion."""
     embedding_width: Count | None = None
+    """ALBERT's narrow table, with positions added at its width, and projections to and from it."""
     encoder: StackConfig = StackConfig()
     decoder: StackConfig = StackConfig()
     cross_attention: str = "dot"
+    """`dot`, `additive` or `linear`."""
     kept_cross_heads: KeptHeads | None = None
+    """Written by pruning: as `kept_heads`, for cross-attention."""
     lsh_chunk: Length = 64
+    """For `lsh`: tokens in a chunk. An input no longer than this needs no hashing."""
     lsh_rounds: Annotated[int, msgspec.Meta(ge=1, le=16)] = 2
+    """For `lsh`: rounds of hashing."""
     lsh_buckets: Annotated[int, msgspec.Meta(ge=2, le=1024, multiple_of=2)] = 32
-    positions: str = "sinusoidal"  # A name in `model.positions.SCHEMES`.
+    """For `lsh`: an even number. For long inputs, about 2 * length / chunk is usual."""
+    positions: str = "sinusoidal"
+    """`sinusoidal`, `learned`, `t5`, `xl`, `rope`, `alibi` or `none`."""
     sinusoid_layout: Literal["interleaved", "halves", "m2m100"] = "interleaved"
+    """`halves` is sines, then cosines; `m2m100` is that, with the family's frequencies."""
     position_offset: Index = 0
+    """The position of the first token."""
     relative_buckets: Annotated[int, msgspec.Meta(ge=4, le=4096)] = 32
+    """For `t5` positions: the kinds of distance."""
     relative_distance: Count = 128
+    """For `t5` positions: from here on, all distances are alike."""
     max_length: Annotated[int, msgspec.Meta(ge=16, le=16384)] = 512
+    """Most tokens in a source or a target."""
     norm: Literal["layer", "rms", "batch"] = "layer"
+    """The kind of every norm."""
     norm_epsilon: Positive = 1e-5
+    """Added to the variance."""
     embedding_norm: bool = False
+    """A norm after the embeddings."""
     residual: Literal["post", "pre", "deepnorm"] = "post"
+    """Where a sublayer's norm stands."""
     reversible: bool = False
+    """Reformer's two streams, whose activations do not grow with depth. It needs `pre`."""
     activation: Activation = "relu"
+    """`swiglu`, `geglu` and `reglu` are short for `swish`, `gelu` and `relu` with `gated`."""
     gated: bool = False
+    """A gated feed-forward layer."""
     feed_forward_chunk: Count | None = None
+    """Tokens whose hidden units exist at one time in PyTorch. The function is the same."""
     bias: bool = True
+    """Biases in projections and norms."""
     output_bias: bool = False
+    """A bias in the output layer."""
     tie_embeddings: bool = True
+    """The output layer shares the embedding matrix."""
     scale_embeddings: bool = True
+    """Embeddings times √width."""
     scale_attention: bool = True
+    """Attention scores over √head width."""
     scale_output: bool = False
+    """The output layer's input over √width."""
     init_scale: Positive = 1.0
+    """Multiplies the first values of the layers' matrices. By the run."""
 
     @property
     def table_width(self) -> int:

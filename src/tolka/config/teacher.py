@@ -9,5 +9,8 @@ from tolka.config.base import Config, NonNegative
 
 class TeacherConfig(Config, frozen=True):
     model: str | None = None
-    word: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.5  # The share of each label that is the teacher's prediction.
-    layers: NonNegative = 0.0  # The weight of matching its embeddings, hidden states and attention.
+    """The model to learn from. `tolka compress` sets it."""
+    word: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.5
+    """The share of each label that is the teacher's prediction. `tolka compress` takes 0.8 for pruning alone."""
+    layers: NonNegative = 0.0
+    """The weight of matching the teacher's states and attention. `--distil layers` takes 1."""
