@@ -151,11 +151,15 @@ def logged(path: Path, job: Callable[[], None]) -> float:
     return time.monotonic() - started
 
 
-def warm_up(arguments: argparse.Namespace, number: int) -> None:
-    """So that no model's time goes on compiling."""
+def load_torch(arguments: argparse.Namespace) -> None:
     import torch
 
-    torch.zeros(1, device=resolve_device(arguments.device))
+    torch.optim.AdamW([torch.zeros(1, device=resolve_device(arguments.device))])  # It imports PyTorch's compiler.
+
+
+def warm_up(arguments: argparse.Namespace, number: int) -> None:
+    """So that no model's time goes on importing and compiling."""
+    load_torch(arguments)
     fixture = Path(__file__).parent.parent / "tests/fixtures/format-1"
     for precision in ("float32", "int8")[:: 1 if number % 2 else -1]:
         tolka.Translator(fixture, precision=precision, device="cpu").translate("The dog.")
@@ -167,6 +171,7 @@ def common(arguments: argparse.Namespace) -> dict[str, object]:
 
 def trained(arguments: argparse.Namespace, folder: Path, **options: object) -> None:
     options = {"settings": dict(each.split("=") for each in arguments.first_set), **arguments.first, **options}
+    load_torch(arguments)
     tolka.train(arguments.train, arguments.dev, output=folder, **common(arguments), **options)
 
 

@@ -41,6 +41,10 @@ MODELS = {
     "albert": {"encoder.groups": 1, "decoder.layers": 4, "decoder.groups": 2, "embedding_width": 12},
     "local branch": {"decoder.local_window": 2, "positions": "t5"},
     "segments": {"encoder.segment": 8, "decoder.segment": 4, "decoder.memory": 3, "positions": "xl"},
+    "pruned": {
+        **{"heads": 4, "positions": "t5", "residual": "pre", "kept_cross_heads": [[], [0, 1, 3]]},
+        **{"encoder.kept_heads": [[2], []], "decoder.kept_heads": [[1, 3], [0]], "decoder.kept_units": [48, 20]},
+    },
     "grouped heads": {"heads": 6, "head_width": 16, "key_value_heads": 2, "positions": "rope"},
     "windows and distant global tokens": {**WINDOWS, "positions": "xl", "heads": 3, "head_width": 11},
 }
