@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from math import hypot
+from itertools import compress
 from pathlib import Path
 
 import msgspec
@@ -38,6 +38,7 @@ class Diagnostics:
         if not self._enabled:
             return
         self._start_token = prepared.model.manifest.tokens.start
+        self._layers = [_layer_of(each.name) for each in self._trainable.trained]
         self._pairs = _probed_pairs(prepared.dev[0].pairs, prepared.settings.train.batch_tokens)
         earlier = read_diagnostics(folder)[1] if state.batches else []
         samples = [each for each in earlier if each.batches <= state.batches]
@@ -54,7 +55,7 @@ class Diagnostics:
         if update.broken:
             self._add(Sample(state.step, state.batches, fault=update.broken))
             return
-        state.window.add(update, 0.0)
+        state.window.add(update, seconds=0.0)
         gap = _SAMPLE_EVERY << (state.step // _EVEN_UNTIL).bit_length()
         if state.step == 1 or state.step % gap == 0:
             window, state.window = state.window, Meter()
@@ -83,16 +84,15 @@ class Diagnostics:
 
     def _gradient_norms(self, total: float) -> dict[str, float]:
         """The gradients have been clipped since their `total` was taken, so they give only each layer's share."""
-        gradients = {each.name: value.grad for each, value in self._trainable.trained.items() if value.grad is not None}
-        if not gradients:
+        gradients = [value.grad for value in self._trainable.trained.values()]
+        if not (present := [each for each in gradients if each is not None]):
             return {}
-        by_layer = defaultdict[str, float](float)
-        for name, norm in zip(gradients, torch.stack(torch._foreach_norm([*gradients.values()])).tolist(), strict=True):
-            stack, depth, *_ = name.split(".")
-            layer = f"{stack}.{depth}" if depth.isdigit() else "embeddings and output"
-            by_layer[layer] = hypot(by_layer[layer], norm)
-        scale = total / (hypot(*by_layer.values()) or 1)
-        return {layer: float(f"{scale * norm:.4g}") for layer, norm in by_layer.items()}
+        layers = compress(self._layers, (each is not None for each in gradients))
+        squares = defaultdict[str, float](float)
+        for layer, norm in zip(layers, torch.stack(torch._foreach_norm(present)).tolist(), strict=True):
+            squares[layer] += norm**2
+        whole = sum(squares.values()) or 1
+        return {layer: float(f"{total * (square / whole) ** 0.5:.4g}") for layer, square in squares.items()}
 
     def _add(self, sample: Sample) -> None:
         self._run.samples.append(sample)
@@ -110,10 +110,14 @@ def _probed_pairs(dev: TokenPairs, batch_tokens: int) -> TokenPairs:
     def shortened(side: Sequences) -> Sequences:
         return Sequences.of([each[:_LONGEST_PROBED].tolist() for each in np.split(side.tokens, side.offsets[1:-1])])
 
-    chosen = dev.select(np.random.default_rng(0).permutation(len(dev))[:_PROBED_TOKENS])
-    return fitting(
-        TokenPairs(shortened(chosen.source), shortened(chosen.target)), min(_PROBED_TOKENS, batch_tokens // 3)
-    )
+    shuffled = dev.select(np.random.default_rng(0).permutation(len(dev))[:_PROBED_TOKENS])
+    chosen = fitting(shuffled, min(_PROBED_TOKENS, batch_tokens // 3))
+    return TokenPairs(shortened(chosen.source), shortened(chosen.target))
+
+
+def _layer_of(parameter: str) -> str:
+    stack, depth, *_ = parameter.split(".")
+    return f"{stack}.{depth}" if depth.isdigit() else "embeddings and output"
 
 
 def _survey(prepared: Prepared, precision: str) -> Start:
