@@ -109,11 +109,11 @@ def _exploding(run: Run) -> Finding | None:
     limit = limit if run.fine_tuning else min(limit, _HUGE_GRADIENT)
     if (at := next((at for at in range(2, len(norms)) if min(norms[at - 2 : at + 1]) > limit), None)) is None:
         return None
-    step, by_layer = samples[at].step, samples[at].gradient_norms
+    step, by_layer = samples[at].step, samples[at].gradient_norms or samples[at - 1].gradient_norms
     usual = f"it began at {first:.2g}" if first < limit else "a sound run has about 1"
     evidence = (
         f"Around step {step:,} the gradient's norm was {median(norms[at - 2 : at + 1]):,.0f}, where {usual}. "
-        f"It was largest in {max(by_layer, key=by_layer.__getitem__)}."
+        f"It was largest in {max(by_layer, key=by_layer.__getitem__, default='the whole model')}."
     )
     return _finding("exploding-gradients", "The gradients explode", evidence, remedies.for_instability(run), True)
 

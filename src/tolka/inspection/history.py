@@ -33,7 +33,7 @@ class Sample(msgspec.Struct, frozen=True, omit_defaults=True, tag="sample"):
     learning_rate: float | None = None
     loss: float | None = None  # These two are means since the previous sample.
     gradient_norm: float | None = None
-    gradient_norms: dict[str, float] = {}  # Of this step, by layer.
+    gradient_norms: dict[str, float] = {}  # Of this step, by layer; in every second sample.
     fault: str | None = None  # The layer where this step's numbers stopped being finite.
     measures: Measures | None = None
 

@@ -53,7 +53,7 @@ class Probe:
         return Trace(weights, *(each.cpu().numpy() for each in (written, best.indices, best.values)))
 
     @torch.no_grad()
-    def measure(self, pairs: TokenPairs, with_loss: bool = True) -> Measures:
+    def measure(self, pairs: TokenPairs, with_loss: bool = True, wrong_sources: bool = True) -> Measures:
         source, target = self._batch(pairs.source), self._batch(pairs.target, shifted=True)
         sites: dict[Site, Tensor] = {}
 
@@ -65,7 +65,7 @@ class Probe:
         memories = model.encode(ops, source)
         hidden = model.decode(ops, target, memories)
         loss, wrong = self._loss(hidden, pairs.target) if with_loss else 0.0, None
-        if with_loss and len(pairs) > 1:
+        if with_loss and wrong_sources and len(pairs) > 1:
             others = pairs.target.select(np.roll(np.arange(len(pairs)), 1))
             plain = TorchOperations(self._weights)
             wrong = self._loss(self._model.decode(plain, self._batch(others, shifted=True), memories), others)

@@ -59,8 +59,8 @@ class Diagnostics:
         gap = _SAMPLE_EVERY << (state.step // _EVEN_UNTIL).bit_length()
         if state.step == 1 or state.step % gap == 0:
             window, state.window = state.window, Meter()
-            figures = state.rate, window.loss, window.gradient_norm, self._gradient_norms(update.gradient_norm)
-            self._add(Sample(state.step, state.batches, *figures))
+            by_layer = {} if state.step % (2 * gap) == gap else self._gradient_norms(update.gradient_norm)
+            self._add(Sample(state.step, state.batches, state.rate, window.loss, window.gradient_norm, by_layer))
         if state.step % (_SAMPLES_A_PROBE * gap) == 0:
             self.examine()
 
@@ -76,7 +76,7 @@ class Diagnostics:
     def _measure(self) -> Measures | None:
         try:
             probe = Probe(self._trainable.transformer, self._trainable.merged_tensors(), self._start_token)
-            return probe.measure(self._pairs)
+            return probe.measure(self._pairs, wrong_sources=self._state.step > 0)
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
