@@ -25,6 +25,7 @@ from tolka.training.gradients import Gradients
 from tolka.training.int8 import Int8Gradients
 from tolka.training.optimizers import Optimizers
 from tolka.training.precision import DTYPES, choose_precision, fastest_float
+from tolka.training.teacher.gradients import TaughtGradients
 from tolka.training.team import Team
 from tolka.training.trainable import Trainable
 
@@ -68,6 +69,8 @@ class Learner:
         dtype = DTYPES[fastest_float() if int8 else self.precision]
         self._autograd = _autograd_for(device)(self._trainable, config, start, dtype)
         self._gradients: Gradients = Int8Gradients(self._trainable, config, start) if int8 else self._autograd
+        if settings.teacher.model:
+            self._gradients = TaughtGradients(self._trainable, model, settings, DTYPES[self.precision])
         self._optimizers = Optimizers(self._trainable.trained, config, DTYPES[self.precision])
         self._scaler = torch.amp.GradScaler(torch.device(device).type, enabled=self.precision == "float16")
         self._runs_ahead = device != "cpu" and self.precision != "float16"  # A scaler has to see each gradient.
