@@ -51,8 +51,3 @@ def starts_word(piece: str) -> bool:
 def is_byte(piece: str) -> bool:
     """Whether this is one of the pieces with which SentencePiece spells a character that it lacks."""
     return len(piece) == len("<0x00>") and "<0x00>" <= piece <= "<0xFF>"
-
-
-def continues_character(piece: str) -> bool:
-    """Whether this is a later byte of a character that SentencePiece spells in bytes."""
-    return is_byte(piece) and "<0x80>" <= piece <= "<0xBF>"
