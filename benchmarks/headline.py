@@ -29,7 +29,7 @@ def main() -> None:
     figure = Figure(figsize=(7, 3), layout="constrained")
     axes = figure.subplots()
     for peer, bars in PEERS.items():
-        axes.bar_label(axes.barh(list(bars), [ratio(*each) for each in bars.values()], label=peer), "%g", padding=3)
+        axes.bar_label(axes.barh(list(bars), [ratio(*each) for each in bars.values()], label=peer), padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xlabel="tolka's speed, as a multiple of the peer's", xmargin=0.1)
     axes.invert_yaxis()
