@@ -1,18 +1,21 @@
 """What the trainer records, and the findings on real runs. benchmarks/findings.py has more runs, and longer ones."""
 
 import dataclasses
+import errno
 import json
 import random
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from conftest import QUICK_MODEL, lines, pair
+from msgspec.structs import replace
 
 import tolka
 from tolka.config.resolve import resolve_settings
 from tolka.inspection.findings import run_findings
-from tolka.inspection.history import DIAGNOSTICS, Run, Sample, Validation
+from tolka.inspection.history import DIAGNOSTICS, Run, Sample, Validation, read_run
 from tolka.store.folder import write_folder
 from tolka.store.load import load_model
 from tolka.training.learner import Learner
@@ -125,6 +128,57 @@ def test_an_overflow_of_float16_is_placed_and_cured(train, healthy, tmp_path, ca
     assert names(train(settings | finding.settings, init=tmp_path / "outlying", steps=5)) == []
 
 
+def test_float16_that_auto_chose_is_replaced_too(healthy):
+    run = read_run(healthy)
+    run.start, run.samples = replace(run.start, precision="float16"), [Sample(1, 2, fault="encoder.0")]
+    assert [each.settings for each in run_findings(run)] == [{"train.precision": "float32"}]
+
+
+def test_an_epsilon_that_is_zero_in_float32_is_named_and_cured(train, caplog):
+    settings = {"train.adam_epsilon": 1e-50, "model.tie_embeddings": False, "train.precision": "float32"}
+    with pytest.raises(tolka.TolkaError, match="diverged"):
+        train(settings, steps=20)
+    (finding,) = (each.args[-1] for each in caplog.records if each.name.endswith("diagnostics"))
+    assert (finding.name, finding.settings) == ("not-finite", {"train.adam_epsilon": 1e-9})
+    assert "not-finite" not in names(train(settings | finding.settings, steps=20))
+
+
+def test_fine_tuning_takes_the_advised_epsilon(train):
+    first = train({"model.norm_epsilon": 1e-20}, steps=2)
+    (finding,) = run_findings(replace(read_run(first), samples=[Sample(1, 2, fault="encoder.norm")], finished=False))
+    assert load_model(train(finding.settings, init=first, steps=2)).manifest.model.norm_epsilon == 1e-5
+
+
+def test_a_disk_that_is_full_for_a_while_ends_no_run_and_loses_no_line(train, monkeypatch, caplog):
+    whole, real, writes = train(steps=40), Path.open, []
+
+    def failing(path, *arguments):
+        if DIAGNOSTICS in path.name and arguments in (("ab",), ("xb",)):
+            writes.append(path)
+            if len(writes) in (3, 4):
+                with real(path, *arguments) as file:
+                    file.write(b'{"type":"sam')
+                raise OSError(errno.ENOSPC, "No space left on device")
+        return real(path, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", lambda path, *a, **named: real(path, *a, **named) if named else failing(path, *a))
+        folder = train(steps=40)
+    assert caplog.text.count("No space left") == 1
+    assert (folder / DIAGNOSTICS).read_bytes() == (whole / DIAGNOSTICS).read_bytes()
+
+
+@pytest.mark.parametrize(("entropy", "expected"), [(0.8, "ignored-source"), (0.99, "uniform-attention")])
+def test_a_model_that_has_learned_only_the_target_language(healthy, entropy, expected):
+    run = read_run(healthy)
+    last = run.samples[-1].measures
+    sites = [replace(site, heads=[replace(head, entropy=entropy) for head in site.heads]) for site in last.attention]
+    deaf = replace(last, attention=sites, loss_with_wrong_sources=last.loss + 0.01)
+    run.samples[-1] = replace(run.samples[-1], measures=deaf)
+    assert [each.name for each in run_findings(run)] == [expected]
+    assert run_findings(replace(run, finished=False)) == []  # It may yet learn.
+
+
 @pytest.mark.parametrize("precision", ["int8", "float32"])
 def test_recording_changes_no_weight_and_survives_a_resume(train, tmp_path, monkeypatch, precision):
     settings = {"train.precision": precision, "train.dropout": 0.2, "train.dropout_ramp_epochs": 0}
@@ -167,6 +221,16 @@ def scripted(bleus=(), norms=(), **settings):
     validations = [Validation(100 * at, 0.5, bleu, 2.0, loss=3.0) for at, bleu in enumerate(bleus, 1)]
     samples = [Sample(at, at, 0.001, 3.0, norm, {"encoder.0": norm}) for at, norm in enumerate(norms, 1)]
     return run_findings(Run(resolve_settings("tiny", settings), True, None, samples, validations))
+
+
+def test_a_gap_between_the_losses_is_overfitting_unless_a_teacher_gives_the_labels():
+    def findings(settings):
+        validations = [Validation(100 * epochs, epochs, 20, 2.5, loss=1.0) for epochs in (1, 2, 3)]
+        return run_findings(Run(resolve_settings("tiny", settings), True, None, [], validations))
+
+    assert [each.settings["train.dropout"] for each in findings({"train.dropout": 0.3})] == [0.4]
+    assert [(each.name, each.settings) for each in findings({"train.dropout": 0.7})] == [("overfitting", {})]
+    assert findings({"teacher.model": "teacher", "teacher.word": 1}) == []
 
 
 def test_noise_and_a_lone_spike_are_no_findings():

@@ -1,5 +1,6 @@
 """What `tolka inspect` measures of a model, and its command."""
 
+import dataclasses
 import json
 import math
 import subprocess
@@ -19,6 +20,7 @@ from tolka.data.pairs import Sequences, TokenPairs
 from tolka.inspection.architecture import describe, position_patterns
 from tolka.inspection.findings import model_findings
 from tolka.inspection.probe import Probe
+from tolka.store.folder import write_folder
 from tolka.store.load import load_model
 
 ANIMAL = "The animal didn't cross the street because it was too tired"
@@ -126,13 +128,15 @@ def test_heads_that_are_built_for_a_role_get_it():
     assert [each.name for each in model_findings(measures, model.config)] == ["uniform-attention"]
 
 
-def test_the_first_layer_that_overflows_is_named():
-    model, weights = random_model(residual="pre")
-    for part in ("hidden", "out"):
-        weights[f"encoder.1.feed_forward.{part}.weight"] *= 1e20
-    (finding,) = model_findings(Probe(model, weights, 1).measure(pairs_of(*random_pairs())), model.config)
-    assert finding.name == "not-finite"
-    assert "encoder.1" in finding.evidence
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, as the engine rounds these weights.
+def test_the_first_layer_that_overflows_is_named_though_the_model_cannot_translate(tmp_path):
+    model = load_model(FORMAT_1)
+    huge = {name: 1e20 * model.weights[name] for name in model.weights if name.startswith("decoder.0.feed_forward")}
+    write_folder(tmp_path, dataclasses.replace(model, weights={**model.weights, **huge}))
+    report = tolka.inspect(tmp_path, DOG, threads=1)
+    assert [each.name for each in report.findings] == ["not-finite"]
+    assert "decoder.0" in report.findings[0].evidence
+    assert json.loads(report.to_json())["sentences"][0]["translation"] == ""
 
 
 def test_quality_by_length_and_input_that_is_too_long(toy, tmp_path):
@@ -164,6 +168,7 @@ def test_the_command_writes_the_page_and_the_same_figures_as_python(cli, tmp_pat
         (["dog " * 600], "past the model's limit"),
         ([DOG, DOG, "--translation", "Ein Hund."], "each text needs one translation"),
         ([DOG, "--to", "fr"], "fr"),
+        ([DOG, "--beam", "0"], "beam"),
         (["-o", FORMAT_1 / "config.json"], "should end in .html"),
         (["-o", "nowhere/report.html"], "there is no folder"),
     ],

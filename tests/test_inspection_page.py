@@ -8,7 +8,10 @@ from conftest import QUICK_MODEL, lines, pair
 from playwright.sync_api import expect
 
 import tolka
+from tolka.compression.pruning import Place, pruned
 from tolka.inspection import report as reports
+from tolka.store.folder import write_folder
+from tolka.store.load import load_model
 
 DOG, ARABIC, CHINESE = "The small dog sees a cat.", "الكلب يرى قطة", "小狗👩🏽‍🚒看见猫。"
 MARKUP = "</script><img src=x onerror=alert(1)> $css <!--"
@@ -90,6 +93,16 @@ def test_a_report_too_large_for_every_head_keeps_the_layers_means(opened, report
     page, maps = opened(report), report.sentences[0].maps
     expect(page.locator("#explorer")).to_contain_text("only each layer's mean")
     assert_shows(page, np.mean([each.weights for each in maps if each.kind == "encoder"], axis=(0, 1))[0])
+
+
+def test_heads_keep_their_numbers_after_pruning(opened, report, tmp_path):
+    write_folder(tmp_path / "cut", pruned(load_model(FORMAT_1), {Place("encoder", 0, "self_attention"): np.array([1])}))
+    page = opened(tolka.inspect(tmp_path / "cut", DOG, threads=1))
+    expect(page.get_by_title("Layer 0, head 0")).to_have_count(0)
+    page.get_by_title("Layer 0, head 1").click()
+    assert_shows(page, report.sentences[0].maps[0].weights[1, 0])
+    expect(page.locator("#heads td").first).to_be_empty()
+    expect(page.locator("#heads td").nth(1)).not_to_be_empty()
 
 
 def test_a_broken_run_with_a_test_set(opened, toy, tmp_path):

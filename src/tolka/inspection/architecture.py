@@ -8,7 +8,7 @@ import numpy as np
 
 from tolka.config.model import STACKS, ModelConfig
 from tolka.model.layers import CrossAttention, FeedForward, SelfAttention
-from tolka.model.parts import Floats, LearnedPositions, Parameter, Site, Weights, parameters_of
+from tolka.model.parts import Floats, LearnedPositions, Parameter, Site, Weights, parameters_of, parts_of
 from tolka.model.positions import SCHEMES
 from tolka.model.transformer import Transformer
 
@@ -35,6 +35,7 @@ class Architecture(msgspec.Struct, frozen=True):
     residual: str  # What surrounds each block of a layer.
     encoder: list[Group]
     decoder: list[Group]
+    heads: dict[str, tuple[int, ...]]  # For each site, the numbers that its heads had before any pruning.
 
 
 class Pattern(msgspec.Struct, frozen=True):
@@ -75,7 +76,18 @@ def describe(model: Transformer) -> Architecture:
     detail = f"softmax over {config.vocabulary_size:,} pieces"
     decoder.append(Group([*last, block("output", "Output", detail, model.output_projection, model.output)]))
     rule = {"pre": f"x + f({norm}(x))", "post": f"{norm}(x + f(x))", "deepnorm": f"{norm}(αx + f(x))"}[config.residual]
-    return Architecture(_size(seen), config.width, rule + ", reversible" * config.reversible, encoder, decoder)
+    rule += ", reversible" * config.reversible
+    return Architecture(_size(seen), config.width, rule, encoder, decoder, _head_numbers(model))
+
+
+def _head_numbers(model: Transformer) -> dict[str, tuple[int, ...]]:
+    config, numbers = model.config, {}
+    for stack, layers in zip(STACKS, (model.encoder_layers, model.decoder_layers), strict=True):
+        for depth, layer in enumerate(layers):
+            for site in parts_of(layer, Site):
+                kept = config.layer_heads(stack, "cross_attention" if site.kind == "cross" else "self_attention")
+                numbers[site.name] = kept[config.stack(stack).group(depth)]
+    return numbers
 
 
 def position_patterns(config: ModelConfig, weights: Weights) -> list[Pattern]:

@@ -61,7 +61,7 @@ class Examination:
         texts = checked_texts(texts)
         sources = _encoded(texts, "text", model.source_tokenizer, framing.source_room)
         if translations is None:
-            targets = self._translate(sources)
+            targets = self._translate_unless_broken(sources)
         else:
             given = checked_texts(translations, "translation", len(texts))
             targets = _encoded(given, "translation", model.target_tokenizer, framing.target_room)
@@ -79,6 +79,16 @@ class Examination:
     def _translate(self, sources: list[list[int]]) -> list[list[int]]:
         found = self._translator.search_tokens(sources, *self._languages, self._beam)
         return [each.tokens[: self._framing.target_room] for each in found]
+
+    def _translate_unless_broken(self, sources: list[list[int]]) -> list[list[int]]:
+        """A model whose numbers overflow finds no translation, but its first step shows where they do."""
+        try:
+            return self._translate(sources)
+        except TolkaError:
+            unanswered: list[_Pair] = [(source, []) for source in sources]
+            if not self._probe.measure(fitting(self._framed(unanswered), _MEASURED_TOKENS)).fault:
+                raise
+            return [target for _, target in unanswered]
 
     def _framed(self, pairs: Sequence[_Pair]) -> TokenPairs:
         sources = [self._framing.source(source) for source, _ in pairs]

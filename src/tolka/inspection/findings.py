@@ -230,7 +230,8 @@ def _overfitting(run: Run) -> Finding | None:
     # The training loss includes dropout and smoothing, so it is ordinarily the higher one.
     loss, dev = last.loss or 0, last.dev_cross_entropy
     risen = _is_worse(last, best) and loss < min(dev, best.loss or 0)
-    apart = dev > max(2 * loss, loss + 1, 0.98 * halfway.dev_cross_entropy)
+    taught = run.settings.teacher.model and run.settings.teacher.word  # Then the two losses have different labels.
+    apart = not taught and dev > max(2 * loss, loss + 1, 0.98 * halfway.dev_cross_entropy)
     if not (risen or apart):
         return None
     since = best if risen else halfway

@@ -7,7 +7,7 @@ from tolka.config.model import ModelConfig
 from tolka.inspection.history import Run
 
 _ENOUGH_WARM_UP, _USUAL_WARM_UP = 50, 200
-_USUAL_DROPOUT = 0.3
+_USUAL_DROPOUT, _MOST_DROPOUT = 0.3, 0.6
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,12 @@ def for_small_epsilon(model: ModelConfig) -> Remedy | None:
 def for_overflow(run: Run) -> Remedy:
     model, train = run.settings.model, run.settings.train
     wider = Remedy(
-        "float16 ends at 65,504. bfloat16 and float32 have the range, and auto takes the fastest format that has.",
-        {"train.precision": "auto"},
+        "float16 ends at 65,504. bfloat16 and float32 have the range. auto takes one, except on GPUs before Ampere.",
+        {"train.precision": "float32" if train.precision == "auto" else "auto"},
     )
     adam = Remedy(f"An epsilon of {train.adam_epsilon:g} lets Adam divide by 0.", {"train.adam_epsilon": 1e-9})
     arithmetic = joined(
-        wider if train.precision == "float16" else None,
+        wider if (run.start.precision if run.start else train.precision) == "float16" else None,
         for_small_epsilon(model),
         adam if train.adam_epsilon < 1e-15 else None,
     )
@@ -76,7 +76,9 @@ def for_overflow(run: Run) -> Remedy:
 
 def for_overfitting(run: Run) -> Remedy:
     train = run.settings.train
-    dropout = _USUAL_DROPOUT if train.dropout < _USUAL_DROPOUT else min(round(train.dropout + 0.1, 2), 0.6)
+    if train.dropout >= _MOST_DROPOUT:
+        return joined(Remedy("It needs more data: dropout is already high.", {}), _smoothing(run))
+    dropout = _USUAL_DROPOUT if train.dropout < _USUAL_DROPOUT else min(round(train.dropout + 0.1, 2), _MOST_DROPOUT)
     settings = {"train.dropout": dropout, "train.dropout_ramp_epochs": 0}
     advice = f"More data helps most. Failing that, raise dropout from {train.dropout:g}, and apply it from the start."
     return joined(Remedy(advice, settings), _smoothing(run))

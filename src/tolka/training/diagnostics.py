@@ -43,8 +43,9 @@ class Diagnostics:
         earlier = read_diagnostics(folder)[1] if state.batches else []
         samples = [each for each in earlier if each.batches <= state.batches]
         self._run = Run(prepared.settings, False, _survey(prepared, learner.precision), samples, [])
-        write_atomically(self._path, msgspec.json.Encoder().encode_lines([self._run.start, *samples]))
         self._told: set[str] = set()
+        self._write_failed = False
+        self._write()
         if not state.batches:
             self.examine()
 
@@ -96,12 +97,25 @@ class Diagnostics:
 
     def _add(self, sample: Sample) -> None:
         self._run.samples.append(sample)
-        with self._path.open("ab") as file:
-            file.write(msgspec.json.encode(sample) + b"\n")
+        self._write(sample)
         for finding in urgent_findings(self._run):
             if finding.name not in self._told:
                 self._told.add(finding.name)
                 logger.warning("step %s: %s", f"{sample.step:,}", finding)
+
+    def _write(self, latest: Sample | None = None) -> None:
+        """A failure must not end the run. It may leave half a line, so the whole file is written next."""
+        try:
+            if latest and not self._write_failed:
+                with self._path.open("ab") as file:
+                    file.write(msgspec.json.encode(latest) + b"\n")
+            else:
+                write_atomically(self._path, msgspec.json.Encoder().encode_lines([self._run.start, *self._run.samples]))
+            self._write_failed = False
+        except OSError as error:
+            if not self._write_failed:
+                logger.warning("cannot write %s; training goes on: %s", self._path, error)
+            self._write_failed = True
 
 
 def _probed_pairs(dev: TokenPairs, batch_tokens: int) -> TokenPairs:

@@ -189,7 +189,8 @@ class _Trainer:
 
     def _give_up(self, fault: str) -> TolkaError:
         narrow = self._learner.precision == "float16"
-        message = f"training diverged: {fault}; {'set train.precision=auto, or ' * narrow}lower train.learning_rate"
+        wider = "float32" if self._settings.train.precision == "auto" else "auto"
+        message = f"training diverged: {fault}; {f'set train.precision={wider}, or ' * narrow}lower train.learning_rate"
         if self._state.best:
             return TolkaError(f"{message}. The model of step {self._state.best_step:,} is in {self._folder}")
         (self._folder / CHECKPOINT).unlink(missing_ok=True)  # It leads nowhere, and would block the corrected command.

@@ -33,6 +33,14 @@ const layerOf = (site) => site.replace(/^\w+\.(\d+)\.\w+\.?/, "$1 ").trim();
 const visible = (piece) => piece.replace(/^[▁Ġ]/, "␣");
 const onResize = (element, draw) => new ResizeObserver(draw).observe(element);
 
+const headCount = (sites) => 1 + Math.max(...sites.flatMap(({ site }) => report.architecture.heads[site]));
+
+/** A table's cells, `make(index, number)` for each head of a site. A pruned head leaves its column empty. */
+const headCells = (site, count, make) => range(count).map((number) => {
+  const index = report.architecture.heads[site].indexOf(number);
+  return index < 0 ? html("td") : make(index, number);
+});
+
 function figure(number) {
   if (number === null) return "NaN";
   const size = Math.abs(number);
@@ -139,13 +147,13 @@ function explorer(sentence, kind) {
     cells.push(made);
     return html("td", {}, button);
   }
-  const most = sentence.averaged ? 0 : Math.max(...maps.map((map) => map.shape[0]));
+  const most = sentence.averaged ? 0 : headCount(maps);
   const table = html("table", { style: `--columns: ${most + 1}` },
     html("tr", {}, html("th", {}, "Layer"), html("th", {}, "Mean"), range(most).map((head) => html("th", {}, `Head ${head}`))),
     maps.map((map, _, __, layer = layerOf(map.site)) => html("tr", {},
       html("th", {}, layer),
       cell(`Layer ${layer}, mean of its heads`, headsOf(map)),
-      most > 0 && headsOf(map).map((head) => cell(`Layer ${layer}, head ${head[1]}`, [head])))),
+      headCells(map.site, most, (index, number) => cell(`Layer ${layer}, head ${number}`, [[map, index]])))),
     html("tr", {}, html("th", {}, "All"), cell("Mean of all heads", maps.flatMap(headsOf))));
 
   const lines = svg("svg"), frame = html("div", { class: "linked" }, lines, texts.map((each) => each.element));
@@ -317,10 +325,11 @@ function training() {
   const entropies = ({ measures }) => Object.fromEntries(measures.attention.map(({ site, kind, heads }) =>
     [`${kind === "causal" ? "decoder" : kind}.${layerOf(site)}`, mean(heads)]));
   const activations = (name) => byLayer(probes, ({ measures }) => Object.fromEntries(measures.activations.map((each) => [each.layer, each[name]])));
+  const { teacher } = report.run.settings, taught = teacher.model && teacher.word ? "the teacher's predictions, " : "";
   const reached = Math.max(samples.at(-1)?.step ?? 0, all.at(-1)?.step ?? 0);
   return [
     note(finished ? `The run finished after ${whole(reached)} steps.` : `The run had reached step ${whole(reached)} when this report was made.`,
-      " The training loss includes dropout and label smoothing; the dev loss does not."),
+      ` The training loss includes ${taught}dropout and label smoothing; the dev loss does not.`),
     cards(
       chart("Loss", [line("training", "blue", steps, (each) => each.loss), line("dev", "orange", validations, (each) => each.dev_cross_entropy)]),
       chart("Dev score", [line("BLEU", "orange", validations, (each) => each.dev_bleu)], { from: 0, to: 1 }),
@@ -369,10 +378,11 @@ function heads() {
       + (long ? ` On long input that holds for ${kept.length} of them.` : "");
   }
   const show = (shown) => put(tables, Object.entries(KINDS).filter(([kind]) => sitesOf(shown, kind).length).map(([kind, title]) => {
-    const sites = sitesOf(shown, kind), most = Math.max(...sites.map((site) => site.heads.length));
+    const sites = sitesOf(shown, kind), most = headCount(sites);
     return card(title, html("div", { class: "scroll" }, html("table", { style: `--columns: ${most}` },
       html("tr", {}, html("th", {}, "Layer"), range(most).map((head) => html("th", {}, head))),
-      sites.map((site) => html("tr", {}, html("th", {}, layerOf(site.site)), site.heads.map(cell))))), note(summary(kind)));
+      sites.map(({ site, heads: own }) =>
+        html("tr", {}, html("th", {}, layerOf(site)), headCells(site, most, (index) => cell(own[index])))))), note(summary(kind)));
   }));
   show(measures);
   const roles = {

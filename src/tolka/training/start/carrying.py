@@ -23,9 +23,9 @@ _BOUND_PARTS = {
     **{f"{stack}.feed_forward": f"{stack}.feed_forward" for stack in STACKS},
     **{f"{stack}.attention": f"{stack}.self_attention" for stack in STACKS},
     **{f"{stack}.groups": stack for stack in STACKS},
-    # A trained model can learn to live with another reach, or with a new branch.
+    # A trained model can learn to live with another reach or epsilon, or with a new branch.
     **{f"{stack}.{name}": "" for stack in STACKS for name in _REACH},
-    **dict.fromkeys(("lsh_chunk", "lsh_rounds", "lsh_buckets"), ""),
+    **dict.fromkeys(("lsh_chunk", "lsh_rounds", "lsh_buckets", "norm_epsilon"), ""),
     "cross_attention": "cross_attention",
     **dict.fromkeys(("width", "embedding_width"), "all"),
 }
