@@ -95,6 +95,7 @@ def test_every_variant_is_watched_without_being_changed(settings):
     assert all(0 <= each <= 1 for each in measures.entropies())
     assert len(measures.activations) == 2 + model.config.encoder.layers + model.config.decoder.layers
     shape = describe(model)
+    assert {site: len(heads) for site, heads in shape.heads.items()} == {s.name: s.heads for s in traces[0].weights}
     drawn = sum(
         max(1, group.layers) * each.parameters for group in shape.encoder + shape.decoder for each in group.blocks
     )
