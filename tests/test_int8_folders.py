@@ -145,6 +145,7 @@ def test_an_int8_folder_can_be_fine_tuned(toy, tmp_path):
     [
         (lambda tensors: tensors.pop("embedding.weight.scales"), "embedding.weight"),
         (lambda tensors: tensors.pop("embedding.weight"), "lack tensor embedding.weight"),
+        (lambda tensors: tensors.pop("embedding.weight.centre"), "lack tensor embedding.weight.centre"),
         (lambda tensors: tensors.update({"embedding.weight.scales": np.ones(3, np.uint16)}), "U16 of shape"),
         (lambda tensors: tensors["embedding.weight.scales"].fill(0x7FC0), "out of range"),
         (lambda tensors: tensors["embedding.weight"].fill(-128), "out of range"),

@@ -50,7 +50,7 @@ def write_folder(folder: Path, model: StoredModel, rounded: Mapping[str, Quantis
     checksums = {name: _checksum(content) for name, content in files.items()}
     version = _INT8_FORMAT if rounded else 1 if list(files) == [VOCABULARY] else 2
     header = {VERSION_KEY: version, _CHECKSUM_KEY: checksums[VOCABULARY] if version == 1 else checksums}
-    tensors = int8_tensors(rounded or {})
+    tensors = int8_tensors(rounded, model.transformer.parameters()) if rounded else {}
     tensors |= {name: model.weights[name] for name in model.weights if name not in tensors}
     for name, content in files.items():
         write_atomically(folder / name, content)

@@ -12,13 +12,14 @@ from tolka.store.tensors import FileWeights, TensorFiles
 _SCALES, _CENTRE = "{}.scales", "{}.centre"
 
 
-def int8_tensors(rounded: Mapping[str, Quantised]) -> dict[str, np.ndarray]:
+def int8_tensors(rounded: Mapping[str, Quantised], parameters: Sequence[Parameter]) -> dict[str, np.ndarray]:
     """Steps and then factors, as the bits of bfloat16: NumPy would take half a second to learn that type."""
     tensors: dict[str, np.ndarray] = {}
+    tables = {each.name for each in parameters if each.role == "table"}
     for name, (values, steps, factors, centre) in rounded.items():
         tensors[name] = values
         tensors[_SCALES.format(name)] = (np.concatenate([steps, factors]).view(np.uint32) >> 16).astype(np.uint16)
-        if centre.any():
+        if name in tables:
             tensors[_CENTRE.format(name)] = centre
     return tensors
 
@@ -32,7 +33,7 @@ class Int8Weights(RoundedWeights):
         expected: dict[str, tuple[str, tuple[int, ...]]] = {}
         for each in rounded:
             expected |= {each.name: ("I8", each.shape), _SCALES.format(each.name): ("U16", (sum(each.shape),))}
-            if each.role == "table" and _CENTRE.format(each.name) in files.names:
+            if each.role == "table":
                 expected[_CENTRE.format(each.name)] = "F32", each.shape[1:]
         for name, (kind, shape) in expected.items():
             if name not in files.names or (files.kind(name), files.shape(name)) != (kind, shape):
