@@ -21,6 +21,7 @@ from tolka.text.tokenizer import pieces_of
 from tolka.training.autograd import Autograd
 from tolka.training.teacher.gradients import TaughtGradients
 from tolka.training.teacher.matching import Matching, Side, Watched, unexplained
+from tolka.training.teacher.reading import TeacherReading
 from tolka.training.teacher.vocabulary import student_of
 from tolka.training.trainable import Trainable
 from tolka.translation.framing import Framing
@@ -156,3 +157,14 @@ def test_a_model_with_other_pieces_cannot_learn_from_the_teachers_predictions(tm
     settings = resolve_settings("tiny", {"teacher.model": str(checkpoint("t5", tmp_path_factory))})
     with pytest.raises(tolka.TolkaError, match="its teacher's pieces"):
         gradients(load_model(FORMAT_1), settings, None)
+
+
+def test_a_teacher_with_a_vocabulary_for_each_side_reads_its_students_pairs(tmp_path_factory):
+    _, teacher, student, pairs = classroom(checkpoint("marian with two vocabularies", tmp_path_factory), ("en", "de"))
+    read, expected = (
+        TeacherReading(teacher, student).pairs(pairs),
+        PairEncoder(teacher, [("en", "de")], 1).encode(TEXTS),
+    )
+    assert len(read) > 0
+    np.testing.assert_array_equal(read.source.tokens, expected.source.tokens)
+    np.testing.assert_array_equal(read.target.tokens, expected.target.tokens)

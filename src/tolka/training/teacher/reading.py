@@ -26,7 +26,8 @@ class TeacherReading:
         rows = config.source_vocabulary_size or config.vocabulary_size
         sources = _ids(student.source_tokenizer, teacher.source_tokenizer, rows, *ends)
         targets = _ids(student.target_tokenizer, teacher.target_tokenizer, config.vocabulary_size, *ends)
-        if max(np.sum(sources >= 0), np.sum(targets >= 0)) < _LEAST_SHARED * student.target_tokenizer.size:
+        shared = np.union1d(np.flatnonzero(sources >= 0), np.flatnonzero(targets >= 0))  # Its sides may differ.
+        if len(shared) < _LEAST_SHARED * student.target_tokenizer.size:
             raise TolkaError("the model in training must have its teacher's pieces, or some of them")
         self.known = targets >= 0
         self._sources = np.where(sources >= 0, sources, max(teacher.source_tokenizer.unknown, 0))
