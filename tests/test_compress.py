@@ -1,17 +1,19 @@
 """`tolka compress` from end to end, on the toy corpus."""
 
+import dataclasses
 import json
 import math
 import shutil
 import signal
 
 import pytest
-from checkpoints import FORMAT_1
+from checkpoints import FORMAT_1, checkpoint
 from conftest import QUICK_MODEL, assert_refused, lines, pair
 
 import tolka
 from tolka.compression import stages
-from tolka.compression.texts import Texts, translate_into
+from tolka.compression.report import Figures
+from tolka.compression.texts import Texts, plain_files, translate_into
 from tolka.compression.workspace import Workspace
 from tolka.training.learner import Learner
 
@@ -101,6 +103,36 @@ def test_the_stages_divide_the_minutes(toy_model, few, tmp_path, monkeypatch):
     assert 90 < sum(given) < 100
 
 
+def test_training_before_a_crash_counts_against_the_minutes(few, tmp_path, monkeypatch):
+    given = []
+
+    def resumed(*arguments, minutes, **options):  # From a checkpoint that has used up nearly all of its time.
+        given.append(minutes)
+        return dataclasses.replace(tolka.train(*arguments, **options | {"steps": 1}), seconds=60 * minutes)
+
+    monkeypatch.setattr(stages, "train", resumed)
+    options = few | {"student": "tiny", "settings": STUDENT, "prune_heads": 0.3, "distil": "none", "floor": 0}
+    tolka.compress(FORMAT_1, tmp_path / "out", **options, minutes=100)
+    assert sum(given) < 100
+
+
+@pytest.mark.parametrize(("chrf", "passes"), [((95, 94), True), ((95, 20), False), ((0, 0), False)])
+def test_the_floor_goes_by_chrf_where_bleu_says_nothing(chrf, passes):
+    before, after = (Figures(0.0, each, 1.0, 1, 1) for each in chrf)
+    result = tolka.CompressionResult("out", before, after, 10, True, 1.0, {}, [], 1.0)
+    assert (result.shortfall("bleu", None) is None) == passes
+
+
+def test_what_the_floor_cannot_see_is_said(cli, tmp_path_factory, tmp_path):
+    (corpus := tmp_path / "pairs.tsv").write_text("Where is the station?\tWo ist der Bahnhof?\n" * 3)
+    model = checkpoint("marian with targets", tmp_path_factory)
+    options = "--train", corpus, "--dev", corpus, "--prune-heads", 0.1, "--steps", 0, "--floor", 0
+    outcome = cli("compress", "-m", model, "-o", tmp_path / "out", "--to", "deu", *options)
+    assert outcome.status == 0
+    assert "the right way round" in outcome.err
+    assert "en to deu alone" in outcome.err
+
+
 def test_a_result_below_the_floor_is_kept_and_shown_and_fails(cli, toy_model, few, tmp_path):
     data = "--train", *few["train"], "--dev", *few["dev"], "--prune-heads", 0.75, "--steps", 0
     outcome = cli("compress", "-m", toy_model, "-o", tmp_path / "out", *data)
@@ -122,6 +154,7 @@ def test_a_result_below_the_floor_is_kept_and_shown_and_fails(cli, toy_model, fe
         ("--train TRAIN --student tiny --distil word --set model.norm=batch", "model.norm=batch"),
         ("--source-text SOURCES --student tiny --distil word", "add sequence"),
         ("--train TRAIN --prune-heads 0.5 --set model.width=8", "--student"),
+        ("--train TRAIN --student tiny --set finetune.lora_rank=4", "--prune-heads"),
         ("--train TRAIN --prune-heads 50", "fraction"),
         ("--train TRAIN --prune-heads 0.99", "too much"),
         ("--train TRAIN --prune-units nan", "fraction"),
@@ -158,6 +191,16 @@ def test_held_out_text_is_not_learned_from(tmp_path):
     assert texts.dev[0] == ("source 19", "target 19")
     assert len(set(texts.sources())) == 50 - 5 + 1
     assert not {source for source, _ in texts.dev} & set(texts.sources())
+
+
+def test_most_lines_decide_whether_a_file_holds_pairs(tmp_path):
+    (pairs := tmp_path / "pairs.txt").write_text("My corpus\nA dog.\tEin Hund.\nA cat.\tEine Katze.\n")
+    (plain := tmp_path / "plain.txt").write_text("1.\tAnimals\nA dog.\nA cat.\n")
+    (records := tmp_path / "sources.jsonl").write_text('{"en": "A dog."}\n')
+    assert (plain_files([pairs], None), plain_files([plain], None)) == ([], [plain])
+    for path in (pairs, records):
+        with pytest.raises(tolka.TolkaError, match="takes plain lines"):
+            plain_files([], path)
 
 
 def test_the_teacher_goes_on_after_a_torn_line_and_stops_in_time(tmp_path):

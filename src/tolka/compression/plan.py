@@ -113,6 +113,8 @@ class Plan:
         for name in named:
             if name.startswith(("model.", "vocabulary.")) and self.student is None:
                 raise TolkaError(f"{name} is a setting of the student: give --student")
+            if name.startswith("finetune.") and not self.prunes:
+                raise TolkaError(f"{name} is a setting of the retraining: give --prune-heads or --prune-units")
             if name.startswith("teacher.") and (name == "teacher.model" or not {"word", "layers"} & {*self.distil}):
                 raise TolkaError(f"{name} cannot be set here: the teacher is --model, and --distil turns its terms on")
         shape = self.model.manifest.model

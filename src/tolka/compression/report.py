@@ -8,6 +8,7 @@ from tolka.errors import TolkaError
 # What the floor applies to: with references; without them, after training; and without them, after rounding alone.
 Measure = Literal["bleu", "chrf", "tokens"]
 FLOORS: dict[Measure, float] = {"bleu": 0.9, "chrf": 0.6, "tokens": 0.85}
+LEAST_BLEU = 3.0  # A share of less is noise. Texts of under four words score 0 however well they are translated.
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,11 @@ class CompressionResult:
 
     def shortfall(self, measure: Measure, floor: float | None) -> str | None:
         before, after, floor = self.before, self.after, FLOORS[measure] if floor is None else floor
+        name, old, new = (
+            ("BLEU", before.bleu, after.bleu) if before.bleu >= LEAST_BLEU else ("chrF", before.chrf, after.chrf)
+        )
         share, fact = {
-            "bleu": (
-                after.bleu / before.bleu if before.bleu else 1.0,
-                f"its BLEU of {after.bleu:.2f} is %s of the input model's {before.bleu:.2f}",
-            ),
+            "bleu": (new / old if old else 0.0, f"its {name} of {new:.2f} is %s of the input model's {old:.2f}"),
             "chrf": (after.chrf / 100, "its chrF against the input model's translations is %s"),
             "tokens": (self.token_agreement, "it agrees with float32 on %s of the tokens"),
         }[measure]

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tolka.compression.plan import Plan
-from tolka.compression.report import CompressionResult, Figures
+from tolka.compression.report import LEAST_BLEU, CompressionResult, Figures
 from tolka.compression.rounding import write_int8
 from tolka.compression.texts import Pair, Texts, translate_into, write_pairs
 from tolka.compression.workspace import Workspace
@@ -50,6 +50,7 @@ class Stages:
         dev = work.once("dev", list[Pair], self._choose_dev)
         self._dev = write_pairs(work.folder / "dev", dev)
         before = work.once("before", Figures, lambda: self._measure(plan.model))
+        self._warn_of_blind_spots(before)
         model, measuring = plan.model, len(dev) / before.sentences_per_second
         if plan.reshapes:
             self._keep_time_for_the_end(measuring, before.parameters)
@@ -93,6 +94,20 @@ class Stages:
         assert scores.sentences_per_second
         return Figures(scores.bleu, scores.chrf, scores.sentences_per_second, facts.parameters, facts.stored_bytes)
 
+    def _warn_of_blind_spots(self, before: Figures) -> None:
+        plan = self._plan
+        if self._texts.has_references and before.bleu < LEAST_BLEU:
+            logger.warning(
+                "the input model's BLEU is only %.2f, so the floor goes by chrF; is the dev set the right way round?",
+                before.bleu,
+            )
+        directions = sum(len(route.sources) * len(route.targets) for route in plan.model.manifest.routes)
+        if plan.prunes and plan.student is None and directions > 1:
+            logger.warning(
+                "pruning is guided and measured by %s to %s alone; the model's other directions may lose far more",
+                *self._languages,
+            )
+
     def _keep_time_for_the_end(self, measuring: float, parameters: int) -> None:
         plan, work = self._plan, self._work
         if plan.minutes is None:
@@ -125,11 +140,17 @@ class Stages:
     def _translate_sources(self) -> int:
         teacher = Translator(self._plan.model, device=self._device, threads=self._threads)
         seconds, path = _TRANSLATING * self._work.seconds_left(), self._work.folder / "taught.txt"
-        return translate_into(path, self._texts.sources(), lambda block: self._translate(teacher, block), seconds)
+
+        def translate(block: Sequence[str]) -> list[str]:
+            self._work.save()  # The clock, in case of a crash.
+            return self._translate(teacher, block)
+
+        return translate_into(path, self._texts.sources(), translate, seconds)
 
     def _train(self, name: str, share: float, preset: str | None = None, init: Path | None = None) -> StoredModel:
         plan, corpora, work = self._plan, self._corpora, self._work
         minutes = plan.minutes and work.once(name, float, lambda: max(share * work.seconds_left(), _LEAST_SECONDS) / 60)
+        began = work.once(f"{name} began", float, lambda: work.seconds)
         logger.info("training the %s model", name)
         result = train(
             corpora,
@@ -146,6 +167,7 @@ class Stages:
             threads=self._threads,
             device=self._device,
         )
+        work.advance_to(began + result.seconds)  # After a crash, only the training's checkpoint knew of that time.
         if result.interrupted:
             raise KeyboardInterrupt
         return load_model(result.folder)

@@ -18,6 +18,7 @@ type Translate = Callable[[Sequence[str]], list[str]]
 
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 20, 1000
 _MOST_DEV_PAIRS = 3000
+_LINES_LOOKED_AT = 200
 _FIRST_BLOCK, _LARGEST_BLOCK, _BLOCK_SECONDS = 32, 8192, 10
 
 logger = logging.getLogger(__name__)
@@ -65,8 +66,12 @@ class Texts:
 
 
 def plain_files(train: Sequence[Path], source_text: Path | None) -> list[Path]:
-    """Those of sources alone. A corpus of one file with no tab in its first line is one too."""
-    plain = len(train) == 1 and not holds_pairs(train[0]) and "\t" not in next(_lines(train[0]), "\t")
+    """Those of sources alone. A corpus of one file without columns is one too."""
+    if source_text and _has_columns(source_text):
+        raise TolkaError(
+            f"{source_text} is a table or a corpus, but --source-text takes plain lines; give pairs with --train"
+        )
+    plain = len(train) == 1 and not _has_columns(train[0])
     return [*(train if plain else ()), *([source_text] if source_text else ())]
 
 
@@ -102,6 +107,14 @@ def translate_into(path: Path, sources: Iterator[str], translate: Translate, sec
                 break
             size = max(size, 1)
     return done
+
+
+def _has_columns(path: Path) -> bool:
+    """Most lines decide, since a table may have a title, and a sentence may hold a tab."""
+    if holds_pairs(path):
+        return True
+    tabbed = ["\t" in line for line in islice(_lines(path), _LINES_LOOKED_AT)]
+    return 2 * sum(tabbed) > len(tabbed)
 
 
 def _lines(path: Path) -> Iterator[str]:

@@ -35,6 +35,9 @@ class Workspace:
     def seconds_left(self) -> float:
         return self._budget - self.seconds - self.reserve
 
+    def advance_to(self, seconds: float) -> None:
+        self._started -= max(0.0, seconds - self.seconds)
+
     def once[Value](self, name: str, kind: type[Value], make: Callable[[], Value]) -> Value:
         """What `make` gave, in this call or before an interruption."""
         if name not in self._state["done"]:
