@@ -41,6 +41,7 @@ class TrainConfig(Config, frozen=True):
     compress_activations: bool = False
     checkpoint_minutes: Positive = 5.0
     tensorboard: bool = False
+    diagnostics: bool = True
 
     def __post_init__(self) -> None:
         if (self.average_last - 1) * self.average_spacing >= 1:
@@ -55,6 +56,10 @@ class Settings(Config, frozen=True):
     finetune: FinetuneConfig = FinetuneConfig()
     teacher: TeacherConfig = TeacherConfig()
     decoding: DecodingConfig = DecodingConfig()
+
+    @property
+    def peak_rate(self) -> float:
+        return float(self.train.learning_rate or (self.model.width * self.train.warmup_steps) ** -0.5)
 
     @property
     def frugal(self) -> bool:
