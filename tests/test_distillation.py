@@ -160,11 +160,11 @@ def test_a_model_with_other_pieces_cannot_learn_from_the_teachers_predictions(tm
 
 
 def test_a_teacher_with_a_vocabulary_for_each_side_reads_its_students_pairs(tmp_path_factory):
-    _, teacher, student, pairs = classroom(checkpoint("marian with two vocabularies", tmp_path_factory), ("en", "de"))
-    read, expected = (
-        TeacherReading(teacher, student).pairs(pairs),
-        PairEncoder(teacher, [("en", "de")], 1).encode(TEXTS),
-    )
-    assert len(read) > 0
+    _, teacher, student, _ = classroom(checkpoint("marian with two vocabularies", tmp_path_factory), ("en", "de"))
+    words = list(zip(CORPUS[0].split(), CORPUS[3].split(), strict=False))
+    theirs, ours = (PairEncoder(model, [("en", "de")], 1) for model in (teacher, student))
+    spelled = [pair for pair in words if len(theirs.encode([pair]))]
+    read, expected = TeacherReading(teacher, student).pairs(ours.encode(spelled)), theirs.encode(spelled)
+    assert spelled
     np.testing.assert_array_equal(read.source.tokens, expected.source.tokens)
     np.testing.assert_array_equal(read.target.tokens, expected.target.tokens)
