@@ -1,53 +1,39 @@
 """Running a training program on one thread."""
 
-from collections.abc import Callable
-from pathlib import Path
-
 import numpy as np
 
-from tolka.backends import cpu
 from tolka.backends.cpu_training import layout
 from tolka.backends.cpu_training.kernels.attention import attend
 from tolka.backends.cpu_training.kernels.loss import output_loss
 from tolka.backends.cpu_training.kernels.products import pack_weight, product, save_input, weight_gradient
 from tolka.backends.cpu_training.kernels.rows import embed, embed_back, mask_gradient, norm, norm_back
-from tolka.jit import entry_point, source_digest
-
-_HERE = Path(__file__).parent
-KERNEL_SOURCES = source_digest(_HERE) + source_digest(Path(cpu.__file__).parent)
+from tolka.jit import entry_point
 
 
-def _compile(kernel_sources: str) -> Callable[[np.ndarray, np.ndarray], None]:
-    @entry_point
-    def run_program(program: np.ndarray, frames: np.ndarray) -> None:
-        _ = kernel_sources
-        frame = frames[0]
-        for index in range(len(program)):
-            op = program[index]
-            if op.operation == layout.PRODUCT:
-                product(op, frame)
-            elif op.operation == layout.SAVE:
-                save_input(op, frame)
-            elif op.operation == layout.WEIGHT_GRADIENT:
-                weight_gradient(op, frame)
-            elif op.operation == layout.MASK:
-                mask_gradient(op, frame)
-            elif op.operation == layout.NORM:
-                norm(op, frame)
-            elif op.operation == layout.NORM_BACK:
-                norm_back(op, frame)
-            elif op.operation == layout.EMBED:
-                embed(op, frame)
-            elif op.operation == layout.EMBED_BACK:
-                embed_back(op, frame)
-            elif op.operation == layout.PACK:
-                pack_weight(op, frame)
-            elif op.operation == layout.LOSS:
-                output_loss(op, frame)
-            else:
-                attend(op, frame)
-
-    return run_program
-
-
-run_program = _compile(KERNEL_SOURCES)
+@entry_point
+def run_program(program: np.ndarray, frames: np.ndarray) -> None:
+    frame = frames[0]
+    for index in range(len(program)):
+        op = program[index]
+        if op.operation == layout.PRODUCT:
+            product(op, frame)
+        elif op.operation == layout.SAVE:
+            save_input(op, frame)
+        elif op.operation == layout.WEIGHT_GRADIENT:
+            weight_gradient(op, frame)
+        elif op.operation == layout.MASK:
+            mask_gradient(op, frame)
+        elif op.operation == layout.NORM:
+            norm(op, frame)
+        elif op.operation == layout.NORM_BACK:
+            norm_back(op, frame)
+        elif op.operation == layout.EMBED:
+            embed(op, frame)
+        elif op.operation == layout.EMBED_BACK:
+            embed_back(op, frame)
+        elif op.operation == layout.PACK:
+            pack_weight(op, frame)
+        elif op.operation == layout.LOSS:
+            output_loss(op, frame)
+        else:
+            attend(op, frame)

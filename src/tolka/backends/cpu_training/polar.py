@@ -1,11 +1,8 @@
 """Orthogonalising many matrices at once, for Muon."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tolka.backends.cpu.layout import aligned_zeros
-from tolka.backends.cpu_training.interpreter import KERNEL_SOURCES
 from tolka.backends.cpu_training.kernels import polar
 from tolka.backends.cpu_training.layout import floats
 from tolka.backends.cpu_training.threads import share
@@ -20,16 +17,9 @@ def orthogonalise(matrices: Floats, terms: tuple[float, float, float], rounds: i
     share(lambda task: _orthogonalise(parts[task], terms, rounds, aligned_zeros(size, np.float32)), len(parts))
 
 
-def _compile(kernel_sources: str) -> Callable[..., None]:
-    @entry_point
-    def orthogonalise_each(matrices: Floats, terms: tuple[float, float, float], rounds: int, spare: Floats) -> None:
-        _ = kernel_sources
-        count, rows, columns = matrices.shape
-        for index in range(count):
-            matrix = floats(matrices.ctypes.data) + index * rows * columns
-            polar.orthogonalise(matrix, rows, columns, terms, rounds, floats(spare.ctypes.data))
-
-    return orthogonalise_each
-
-
-_orthogonalise = _compile(KERNEL_SOURCES)
+@entry_point
+def _orthogonalise(matrices: Floats, terms: tuple[float, float, float], rounds: int, spare: Floats) -> None:
+    count, rows, columns = matrices.shape
+    for index in range(count):
+        matrix = floats(matrices.ctypes.data) + index * rows * columns
+        polar.orthogonalise(matrix, rows, columns, terms, rounds, floats(spare.ctypes.data))
