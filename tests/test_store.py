@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from hashlib import sha1
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -16,6 +17,7 @@ import tolka
 from tolka.store.folder import write_folder
 from tolka.store.load import load_model
 
+COMMIT = "a" * 40
 RECORDED = json.loads(FORMAT_1.with_suffix(".json").read_text())
 
 
@@ -73,26 +75,48 @@ def test_info_as_json(cli):
 
 
 class RefusingHub(BaseHTTPRequestHandler):
-    """Has a gated model and a repository of other things, and drops the connection for `team/model`."""
+    """Has a gated model and a repository of other things, and drops the connection for `team/model`.
+
+    It supplies `team/whole`, but for the `withheld` file.
+    """
+
+    withheld = None
 
     def do_GET(self):
+        if "team/whole" in self.path:
+            return self.supply(self.path.partition("?")[0])
+        if "team/locked" in self.path:
+            return self.answer(401, "", headers={"X-Error-Message": "Invalid credentials in Authorization header"})
         files = {"gated": ["config.json"], "other": ["README.md"]}.get(self.path.partition("team/")[2].split("/")[0])
         if "team/model" in self.path:
-            return
+            return None
         if files is None:
-            self.answer(404, "RepoNotFound")
-        elif self.path.startswith("/api/"):
-            self.answer(200, "", json.dumps({"id": "team/any", "siblings": [{"rfilename": name} for name in files]}))
-        else:
-            self.answer(403, "GatedRepo")
+            return self.answer(404, "RepoNotFound")
+        return self.describe(files) if self.path.startswith("/api/") else self.answer(403, "GatedRepo")
 
     do_HEAD = do_GET
 
-    def answer(self, status, error, body=""):
+    def supply(self, path):
+        files = {each.name: each.read_bytes() for each in FORMAT_1.iterdir()} | {"generation_config.json": b"{}"}
+        if "/tree/" in path:
+            tree = [{"type": "file", "path": name, "size": len(files[name]), "oid": COMMIT} for name in files]
+            return self.answer(200, "", json.dumps(tree).encode())
+        if path.startswith("/api/"):
+            return self.describe(files)
+        if (name := path.rpartition("/")[2]) == self.withheld and self.command == "GET":
+            return self.answer(400, "")
+        return self.answer(200, "", files[name], {"X-Repo-Commit": COMMIT, "ETag": sha1(files[name]).hexdigest()})
+
+    def describe(self, files):
+        model = {"id": "team/any", "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
+        self.answer(200, "", json.dumps(model).encode())
+
+    def answer(self, status, error, body=b"", headers=None):
         self.send_response(status)
-        self.send_header("X-Error-Code", error)
+        for name, value in {"X-Error-Code": error, "Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body.encode())
+        self.wfile.write(body if self.command == "GET" else b"")
 
     def log_message(self, *_):
         pass
@@ -122,7 +146,7 @@ def hub_info(hub, tmp_path):
 
 def cache_as_another_program(cache, files):
     """The cache also lists a file that was not fetched, as it does after most downloads."""
-    repository, commit = cache / "models--team--model", "a" * 40
+    repository, commit = cache / "models--team--model", COMMIT
     for folder in ("refs", "trees", f"snapshots/{commit}"):
         (repository / folder).mkdir(parents=True)
     (repository / "refs" / "main").write_text(commit)
@@ -137,6 +161,7 @@ def cache_as_another_program(cache, files):
     [
         ("team/absent", False, "the hub has no model of that name"),
         ("team/gated", False, "the model is gated"),
+        ("team/locked", False, "check HF_TOKEN"),
         ("team/other", False, "has no config.json"),
         ("team/model", False, "the download from the hub failed"),
         ("team/model", True, "HF_HUB_OFFLINE forbids a download"),
@@ -148,6 +173,16 @@ def test_a_model_that_the_hub_does_not_supply_is_one_clear_line(hub_info, tmp_pa
     assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
     assert name in result.stderr
     assert cause in result.stderr
+
+
+def test_a_download_that_broke_off_is_not_used_until_it_is_whole(hub_info, monkeypatch):
+    """The model would load without its generation settings, and translate differently."""
+    monkeypatch.setattr(RefusingHub, "withheld", "generation_config.json")
+    assert "the download from the hub failed" in hub_info("team/whole", offline=False).stderr
+    assert "HF_HUB_OFFLINE forbids" in hub_info("team/whole", offline=True).stderr
+    monkeypatch.undo()
+    assert "en to de" in hub_info("team/whole", offline=False).stdout
+    assert "en to de" in hub_info("team/whole", offline=True).stdout
 
 
 @pytest.mark.parametrize("offline", [True, False])

@@ -70,7 +70,14 @@ def _fetched_whole(snapshot: Path) -> bool:
     return False
 
 
+def _fetched_by_another_program(snapshot: Path) -> bool:
+    needed = [f"{weights}*" for weights in WEIGHT_FILES], TOKENIZER_FILES
+    usable = all(any(any(snapshot.glob(pattern)) for pattern in patterns) for patterns in needed)
+    return usable and (_fetched_whole(snapshot) or not _receipt(snapshot).exists())
+
+
 def _receipt(snapshot: Path) -> Path:
+    """Lists the files that tolka wants of this revision."""
     return cache_entry(f"downloaded {snapshot}")
 
 
@@ -85,22 +92,20 @@ def _download(repository: str, check_config: Callable[[dict[str, Any]], object])
         names = _wanted([file.rfilename for file in files or ()])
         if "config.json" not in names:
             raise TolkaError("the hub's repository of that name has no config.json")
-        check_config(read_json(Path(hf_hub_download(repository, "config.json"))))
+        config = Path(hf_hub_download(repository, "config.json"))
+        check_config(read_json(config))
+        with contextlib.suppress(OSError):  # First, so that a download which breaks off is known to be partial.
+            fill_entry(_receipt(config.parent), lambda stream: stream.write("\n".join(names).encode()))
         logger.info("fetching %s from the hub", repository)
-        snapshot = Path(snapshot_download(repository, allow_patterns=names))
+        return Path(snapshot_download(repository, allow_patterns=names))
     except errors.GatedRepoError as error:
         raise TolkaError("the model is gated: accept its terms on huggingface.co and run `hf auth login`") from error
     except TolkaError:
         raise
     except Exception as error:  # The hub's client lets the errors of its HTTP library through.
-        cached = _cached(repository)  # Perhaps another program's download.
-        needed = [f"{weights}*" for weights in WEIGHT_FILES], TOKENIZER_FILES
-        if cached and all(any(any(cached.glob(pattern)) for pattern in patterns) for patterns in needed):
+        if (cached := _cached(repository)) and _fetched_by_another_program(cached):
             return cached
         raise TolkaError(f"there is no such folder, and {_why_not_downloaded(error)}") from error
-    with contextlib.suppress(OSError):
-        fill_entry(_receipt(snapshot), lambda stream: stream.write("\n".join(names).encode()))
-    return snapshot
 
 
 def _why_not_downloaded(error: Exception) -> str:
@@ -108,6 +113,8 @@ def _why_not_downloaded(error: Exception) -> str:
 
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
         return "the hub has no model of that name (for a private one, run `hf auth login`)"
+    if isinstance(error, errors.HfHubHTTPError) and error.response.status_code == 401:
+        return "the hub did not accept the login: check HF_TOKEN, or run `hf auth login`"
     if constants.HF_HUB_OFFLINE:
         return "HF_HUB_OFFLINE forbids a download"
     cause = error.__cause__ or error
