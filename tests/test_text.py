@@ -76,6 +76,23 @@ def test_learned_vocabulary_spells_any_text(toy):
     assert tokenizer.encode(unicodedata.normalize("NFD", "Vögel\tsehen")) == tokenizer.encode("Vögel sehen")
 
 
+def test_every_spelling_of_two_accents_is_composed():
+    tokenizer = learn_vocabulary(["Tiếng Việt"], VocabularyConfig(), threads=1)
+    accents = "\u0300\u0301\u0302\u0303\u0306\u0309\u031b\u0323"
+    spellings = [letter + first + second for letter in "aeouAEOU" for first in accents for second in accents]
+    spellings += [unicodedata.normalize("NFC", each[:2]) + each[2] for each in spellings]
+    letters = {each: letter for each in spellings if len(letter := unicodedata.normalize("NFC", each)) == 1}
+    assert letters["ê\u0323"] == "ệ"
+    assert {each: tokenizer.decode(tokenizer.encode(each)) for each in letters} == letters
+
+
+@pytest.mark.parametrize("algorithm", ["bpe", "unigram"])
+@pytest.mark.parametrize("text", ["สวัสดี " * 300, "สวัสดี \u2585 สวัสดี", "สวัสดี" * 12_000], ids=["long", "reserved", "word"])
+def test_no_text_is_left_out_of_the_vocabulary(text, algorithm):
+    tokenizer = learn_vocabulary(["Hello there", text], VocabularyConfig(algorithm=algorithm), threads=1)
+    assert len(tokenizer.encode("สวัสดี")) <= 7  # In bytes it takes 19.
+
+
 def test_stray_spaces_and_decomposed_accents_change_no_piece(toy):
     source, target = (lines(path)[:12] for path in pair(toy, "dev"))
     untidy = [unicodedata.normalize("NFD", line.replace(" ", "\xa0 ")) + "  " for line in target]

@@ -5,6 +5,7 @@ import math
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ SPECIAL_TOKENS = SpecialTokens(start=_IDS["eos_id"], end=_IDS["eos_id"])
 SAMPLE_CHARACTERS = 60_000_000  # Bounds the time and memory of learning.
 _FIXED_PIECES = len(_IDS) + 256  # With a piece for each byte, no text is ever unknown.
 _LARGEST = 37_000
+_LONGEST_SENTENCE = 1048  # Characters. SentencePiece skips a sentence of more than 4,192 bytes.
 
 
 def sample_texts(pairs: Iterable[tuple[str, str]], limit: float = SAMPLE_CHARACTERS) -> tuple[list[str], int]:
@@ -50,7 +52,7 @@ def learn_vocabulary(
         rules.write_text("".join(_normalisation_rules()), "ascii")
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(texts),
+                sentence_iterator=_learnable(texts),
                 model_writer=serialized,
                 model_type=config.algorithm,
                 vocab_size=size,
@@ -70,6 +72,13 @@ def learn_vocabulary(
     model = ModelProto.FromString(serialized.getvalue())
     model.normalizer_spec.ClearField("normalization_rule_tsv")  # A path on this machine. The rules themselves stay.
     return SentencePieceTokenizer(model.SerializeToString())
+
+
+def _learnable(texts: Iterable[str]) -> Iterator[str]:
+    """The texts, in parts that SentencePiece does not silently skip. It reserves U+2585 for itself."""
+    for text in texts:
+        for start in range(0, len(text), _LONGEST_SENTENCE):
+            yield text[start : start + _LONGEST_SENTENCE].replace("\u2585", " ")
 
 
 def _size_for(sample: Sequence[str], characters: int, marks: int) -> int:
@@ -97,4 +106,14 @@ def _normalisation_rules() -> Iterator[str]:
         if character.isspace() and character != " ":
             yield f"{ord(character):X}\t20\n"
         elif decomposed != character and unicodedata.normalize("NFC", decomposed) == character:
-            yield " ".join(f"{ord(part):X}" for part in decomposed) + f"\t{ord(character):X}\n"
+            for spelling in _spellings(character, decomposed):
+                yield " ".join(f"{ord(part):X}" for part in spelling) + f"\t{ord(character):X}\n"
+
+
+def _spellings(character: str, decomposed: str) -> list[str]:
+    """SentencePiece applies one rule and moves on, so `ế` needs one for the `ê` and accent that keyboards type."""
+    if len(decomposed) < 3 or not unicodedata.combining(decomposed[-1]):
+        return [decomposed]
+    orders = [decomposed[0] + "".join(accents) for accents in permutations(decomposed[1:])]
+    partial = {unicodedata.normalize("NFC", each[:cut]) + each[cut:] for each in orders for cut in range(1, len(each))}
+    return sorted(each for each in partial if unicodedata.normalize("NFC", each) == character)
