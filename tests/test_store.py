@@ -185,6 +185,15 @@ def test_a_download_that_broke_off_is_not_used_until_it_is_whole(hub_info, monke
     assert "en to de" in hub_info("team/whole", offline=True).stdout
 
 
+def test_a_download_outlasts_another_programs_look_at_a_newer_revision(hub_info, tmp_path):
+    hub_info("team/whole", offline=False)
+    repository, newer = tmp_path / "models--team--whole", "b" * 40
+    (repository / "refs" / "main").write_text(newer)
+    (repository / "snapshots" / newer).mkdir()
+    shutil.copy(FORMAT_1 / "config.json", repository / "snapshots" / newer)
+    assert "en to de" in hub_info("team/whole", offline=True).stdout
+
+
 @pytest.mark.parametrize("offline", [True, False])
 def test_another_programs_download_is_used_when_the_hub_is_out_of_reach(hub_info, tmp_path, offline):
     cache_as_another_program(tmp_path, FORMAT_1.iterdir())

@@ -70,15 +70,19 @@ def _fetched_whole(snapshot: Path) -> bool:
     return False
 
 
-def _fetched_by_another_program(snapshot: Path) -> bool:
+def _usable_copy(repository: str) -> Path | None:
+    """Another program's download, or else an earlier one of ours: fetching one file makes its revision current."""
+    if not (current := _cached(repository)):
+        return None
     needed = [f"{weights}*" for weights in WEIGHT_FILES], TOKENIZER_FILES
-    usable = all(any(any(snapshot.glob(pattern)) for pattern in patterns) for patterns in needed)
-    return usable and (_fetched_whole(snapshot) or not _receipt(snapshot).exists())
+    if not _receipt(current).exists() and all(any(any(current.glob(each)) for each in kind) for kind in needed):
+        return current
+    return max(filter(_fetched_whole, current.parent.glob("*")), key=lambda each: each.stat().st_mtime, default=None)
 
 
 def _receipt(snapshot: Path) -> Path:
     """Lists the files that tolka wants of this revision."""
-    return cache_entry(f"downloaded {snapshot}")
+    return cache_entry(f"downloaded {snapshot.resolve()}")
 
 
 def _download(repository: str, check_config: Callable[[dict[str, Any]], object]) -> Path:
@@ -103,7 +107,7 @@ def _download(repository: str, check_config: Callable[[dict[str, Any]], object])
     except TolkaError:
         raise
     except Exception as error:  # The hub's client lets the errors of its HTTP library through.
-        if (cached := _cached(repository)) and _fetched_by_another_program(cached):
+        if cached := _usable_copy(repository):
             return cached
         raise TolkaError(f"there is no such folder, and {_why_not_downloaded(error)}") from error
 
