@@ -9,6 +9,7 @@ from tolka.config.data import DataConfig, VocabularyConfig
 from tolka.config.decoding import DecodingConfig
 from tolka.config.finetuning import FinetuneConfig
 from tolka.config.model import ModelConfig
+from tolka.config.teacher import TeacherConfig
 
 
 class TrainConfig(Config, frozen=True):
@@ -40,6 +41,7 @@ class TrainConfig(Config, frozen=True):
     compress_activations: bool = False
     checkpoint_minutes: Positive = 5.0
     tensorboard: bool = False
+    diagnostics: bool = True
 
     def __post_init__(self) -> None:
         if (self.average_last - 1) * self.average_spacing >= 1:
@@ -52,7 +54,12 @@ class Settings(Config, frozen=True):
     data: DataConfig = DataConfig()
     train: TrainConfig = TrainConfig()
     finetune: FinetuneConfig = FinetuneConfig()
+    teacher: TeacherConfig = TeacherConfig()
     decoding: DecodingConfig = DecodingConfig()
+
+    @property
+    def peak_rate(self) -> float:
+        return float(self.train.learning_rate or (self.model.width * self.train.warmup_steps) ** -0.5)
 
     @property
     def frugal(self) -> bool:

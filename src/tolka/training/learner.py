@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from importlib.util import find_spec
 from itertools import count
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from tolka.config.training import Settings
 from tolka.data.batches import split_batch
 from tolka.data.pairs import TokenPairs
 from tolka.errors import TolkaError
+from tolka.hardware import triton_lacks
 from tolka.model.parts import Floats, Weights
 from tolka.store.stored import StoredModel
 from tolka.training.autograd import Autograd
@@ -25,6 +25,7 @@ from tolka.training.gradients import Gradients
 from tolka.training.int8 import Int8Gradients
 from tolka.training.optimizers import Optimizers
 from tolka.training.precision import DTYPES, choose_precision, fastest_float
+from tolka.training.teacher.gradients import TaughtGradients
 from tolka.training.team import Team
 from tolka.training.trainable import Trainable
 
@@ -68,6 +69,8 @@ class Learner:
         dtype = DTYPES[fastest_float() if int8 else self.precision]
         self._autograd = _autograd_for(device)(self._trainable, config, start, dtype)
         self._gradients: Gradients = Int8Gradients(self._trainable, config, start) if int8 else self._autograd
+        if settings.teacher.model:
+            self._gradients = TaughtGradients(self._trainable, model, settings, DTYPES[self.precision])
         self._optimizers = Optimizers(self._trainable.trained, config, DTYPES[self.precision])
         self._scaler = torch.amp.GradScaler(torch.device(device).type, enabled=self.precision == "float16")
         self._runs_ahead = device != "cpu" and self.precision != "float16"  # A scaler has to see each gradient.
@@ -75,6 +78,10 @@ class Learner:
         self._weighed: Weights | None = None
         self.parameter_count = sum(value.numel() for value in self._trainable.weights.values())
         self.trained_count = sum(value.numel() for value in self._trained)
+
+    @property
+    def trainable(self) -> Trainable:
+        return self._trainable
 
     def update(
         self, batch: TokenPairs, rate: float, dropout: float, hurry: Callable[[], bool], consistency: float = 0.0
@@ -134,7 +141,8 @@ class Learner:
         for name, value in self._trainable.own.items():
             value.detach().copy_(self._on_device(state[f"weight/{name}"]))
         self._optimizers.restore(state)
-        self._scaler.load_state_dict({name: state[f"scaler/{name}"].item() for name in self._scaler.state_dict()})
+        if "scaler/scale" in state:  # A run from another device may have had no scale.
+            self._scaler.load_state_dict({name: state[f"scaler/{name}"].item() for name in self._scaler.state_dict()})
         self._seed, self._updates = state["seed"].item(), state["updates"].item()
         self._pass_tokens = min(self._pass_tokens, state["pass_tokens"].item())
 
@@ -229,8 +237,8 @@ class Learner:
 def _autograd_for(device: str) -> type[Autograd]:
     if device == "cpu":
         return Autograd
-    if not find_spec("triton"):
-        raise TolkaError("training on a GPU needs Triton, which PyTorch brings only on Linux; pass --device cpu")
+    if missing := triton_lacks():
+        raise TolkaError(f"training on a GPU needs {missing}; pass --device cpu")
     from tolka.training.cuda import CudaAutograd
 
     return CudaAutograd

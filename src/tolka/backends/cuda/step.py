@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from tolka.backends.cuda.kernels.cached_attention import attend_to_cells
+from tolka.backends.cuda.kernels.common import padded
 from tolka.backends.cuda.kernels.linear import wide_product
 from tolka.backends.cuda.operations import CudaOperations, FusedDropout
-from tolka.backends.torch.attention.heads import table_of, turn
+from tolka.backends.torch.attention.heads import bias_table, table_of, turn
 from tolka.backends.torch.batch import PackedBatch
 from tolka.backends.torch.operations import KeysValues
 from tolka.config.model import ModelConfig
 from tolka.model.attention import KINDS
-from tolka.model.parts import Site
+from tolka.model.parts import Site, parts_of
 from tolka.model.transformer import Transformer
 
 # The planes of a step's input, each with a number for every row. The request's constraints and watched tokens follow.
@@ -36,8 +37,8 @@ class CachingOperations(CudaOperations):
     def __init__(self, model: Transformer, weights: Mapping[str, Tensor], narrow: Mapping[str, Tensor]) -> None:
         super().__init__(model, narrow, weights, FusedDropout(), 0.0, None, {}, {})
         self._model, self._like = model, next(iter(narrow.values()))
-        self._causal = [branch.site for layer in model.decoder_layers for branch in layer[0].branches]
-        self._cross = [layer[1].site for layer in model.decoder_layers]
+        self._causal = [site for site in parts_of(model, Site) if site.kind == "causal"]
+        self._cross = [site for site in parts_of(model, Site) if site.kind == "cross"]
         self._caches = {
             site.name: self._like.new_empty(0, 2 * site.key_value_heads * site.head_width)
             for site in (*self._causal, *self._cross)
@@ -49,7 +50,7 @@ class CachingOperations(CudaOperations):
     def reserve(self, rows: int, cells: int, slots: int, source_cells: int) -> bool:
         """Returns whether anything has moved, which graphs must not outlive."""
         before = [self._ancestry, self._sources, *self._caches.values()]
-        self._ancestry, self._sources = _grown(self._ancestry, rows), _grown(self._sources, slots)
+        self._ancestry, self._sources = _grown(self._ancestry, padded(rows)), _grown(self._sources, slots)
         for site in (*self._causal, *self._cross):
             self._caches[site.name] = _grown(self._caches[site.name], cells if site.kind == "causal" else source_cells)
         after = [self._ancestry, self._sources, *self._caches.values()]
@@ -66,7 +67,7 @@ class CachingOperations(CudaOperations):
         lineage = self._ancestry.index_select(0, planes[PARENTS])
         self._ancestry[:rows] = lineage.scatter_(1, planes[POSITIONS, :, None], planes[CELLS, :, None].int())
         batch: Any = SimpleNamespace(tokens=planes[TOKENS], positions=planes[POSITIONS])
-        in_the_caches: list[Any] = [None] * len(self._cross)
+        in_the_caches: list[Any] = [None] * len(self._model.decoder_layers)
         hidden: Tensor = self._model.decode(self, batch, in_the_caches)
         return wide_product(hidden.to(output.dtype), output.T)
 
@@ -98,12 +99,12 @@ class CachingOperations(CudaOperations):
         if site.bias is None:
             return None
         buckets = np.ascontiguousarray(site.bias.buckets[len(site.bias.buckets) // 2 :: -1])
-        return table_of(site.bias.table, self._weights, self._like)[torch.from_numpy(buckets)]
+        return bias_table(site.bias, self._weights, self._like)[torch.from_numpy(buckets)]
 
 
 def _grown(table: Tensor, needed: int) -> Tensor:
     if needed <= len(table):
         return table
-    grown = table.new_zeros(2 * needed, table.shape[1])
+    grown = table.new_zeros(needed, table.shape[1])
     grown[: len(table)] = table
     return grown
