@@ -177,6 +177,10 @@ def as_pickle(folder, model):
     torch.save(model.state_dict(), folder / "pytorch_model.bin")  # With every tied copy, and Marian's sinusoids.
 
 
+def as_old_pickle(folder, model):
+    torch.save(model.state_dict(), folder / "pytorch_model.bin", _use_new_zipfile_serialization=False)
+
+
 def as_pickled_shards(folder, model):
     places = {name: f"pytorch_model-{number % 2}-of-2.bin" for number, name in enumerate(model.state_dict())}
     for shard in set(places.values()):
@@ -185,7 +189,7 @@ def as_pickled_shards(folder, model):
 
 
 @pytest.mark.parametrize("name", ["marian", "marian with two vocabularies", "m2m100", "gated t5 json"])
-@pytest.mark.parametrize("save", [as_shards, as_pickle, as_pickled_shards])
+@pytest.mark.parametrize("save", [as_shards, as_pickle, as_old_pickle, as_pickled_shards])
 def test_weight_files(built, copy, name, save):
     folder, (original, theirs) = copy(name), built(name)
     (folder / "model.safetensors").unlink()
@@ -249,17 +253,19 @@ class Payload:
         return self.path.touch, ()
 
 
-def test_a_pickle_that_holds_code_is_refused_unrun(copy):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_pickle_that_holds_code_is_refused_unrun(copy, zipped):
     folder = copy("marian")
     (folder / "model.safetensors").unlink()
-    torch.save({"weight": Payload(folder / "ran")}, folder / "pytorch_model.bin")
+    torch.save({"weight": Payload(folder / "ran")}, folder / "pytorch_model.bin", _use_new_zipfile_serialization=zipped)
     with pytest.raises(tolka.TolkaError, match="holds more than weights"):
         load_model(folder)
     assert not (folder / "ran").exists()
 
 
 @pytest.mark.parametrize(
-    ("save", "pattern"), [(None, "model.safetensors"), (as_shards, "model-00002*"), (as_pickle, "*.bin")]
+    ("save", "pattern"),
+    [(None, "model.safetensors"), (as_shards, "model-00002*"), (as_pickle, "*.bin"), (as_old_pickle, "*.bin")],
 )
 def test_truncated_weights_are_refused(built, copy, save, pattern):
     folder = copy("marian")

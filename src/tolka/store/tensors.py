@@ -49,7 +49,7 @@ class TensorFiles:
     def format(self, name: str) -> str:
         if (stored := self.kind(name)) not in _FORMATS:
             path = self._places[name].path
-            raise TolkaError(f"tensor {name} in {path} is {stored}, but tolka reads only floating-point weights")
+            raise TolkaError(f"tensor {name} in {path} is {stored}, but tolka reads only floats of 16 bits or more")
         return _FORMATS[stored]
 
     def raw(self, name: str) -> np.ndarray:
