@@ -6,9 +6,11 @@ import shutil
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from hashlib import sha1
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
 from checkpoints import FORMAT_1, checkpoint, edit_json
 from conftest import T5_SMALL
@@ -40,6 +42,13 @@ def test_saving_keeps_the_model(tmp_path):
     write_folder(tmp_path, original)
     assert load_model(tmp_path).manifest == original.manifest
     assert (tmp_path / "model.safetensors").read_bytes() == (FORMAT_1 / "model.safetensors").read_bytes()
+
+
+def test_weights_that_lie_by_columns_are_saved_as_they_are(tmp_path):
+    model = load_model(FORMAT_1)
+    weights = {name: np.asfortranarray(model.weights[name]) for name in model.weights}
+    write_folder(tmp_path, replace(model, weights=weights))
+    np.testing.assert_equal(dict(load_model(tmp_path).weights), weights)
 
 
 def test_a_newer_format_is_refused_before_its_settings_are_read(tmp_path):

@@ -16,7 +16,7 @@ from tolka.model.assembly import assemble
 from tolka.store.int8 import Int8Weights, int8_tensors
 from tolka.store.locate import required
 from tolka.store.stored import StoredModel
-from tolka.store.tensors import FileWeights, TensorFiles
+from tolka.store.tensors import FileWeights, TensorFiles, in_row_order
 from tolka.text.sentencepiece_tokenizer import RenumberedTokenizer, SentencePieceTokenizer
 from tolka.text.tokenizer import Tokenizer
 
@@ -54,7 +54,7 @@ def write_folder(folder: Path, model: StoredModel, rounded: Mapping[str, Quantis
     tensors |= {name: model.weights[name] for name in model.weights if name not in tensors}
     for name, content in files.items():
         write_atomically(folder / name, content)
-    write_atomically(folder / WEIGHTS, safetensors.numpy.save(tensors))
+    write_atomically(folder / WEIGHTS, safetensors.numpy.save(in_row_order(tensors)))
     write_json(folder / CONFIG, {**header, **msgspec.to_builtins(model.manifest)})
 
 

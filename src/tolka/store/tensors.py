@@ -14,6 +14,11 @@ from tolka.model.parts import Floats, Parameter
 _FORMATS = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 
+def in_row_order(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """safetensors writes an array's memory as it lies, whatever its strides."""
+    return {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+
+
 class _Place(NamedTuple):
     path: Path
     file: Any

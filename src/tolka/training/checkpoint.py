@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from tolka.config.training import Settings
 from tolka.errors import TolkaError
 from tolka.files import atomic_path
+from tolka.store.tensors import in_row_order
 from tolka.training.progress import Meter
 from tolka.training.validation import DevScore
 
@@ -64,13 +65,11 @@ class Checkpoint:
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     header = {_VERSION_KEY: str(CHECKPOINT_VERSION), _STATE_KEY: msgspec.json.encode(checkpoint.state).decode()}
     tensors = {
-        f"{group}/{name}": np.asarray(tensor, order="C")
-        for group, members in checkpoint.tensors.items()
-        for name, tensor in members.items()
+        f"{group}/{name}": tensor for group, members in checkpoint.tensors.items() for name, tensor in members.items()
     }
     try:
         with atomic_path(path) as partial:
-            safetensors.numpy.save_file(tensors, partial, header)
+            safetensors.numpy.save_file(in_row_order(tensors), partial, header)
     except SafetensorError as error:
         raise OSError(str(error)) from error
 

@@ -4,9 +4,6 @@ The leader posts an instruction's tasks on a board, and whoever is free claims o
 claimed, so a helper that is late or has lost its processor holds nobody up.
 """
 
-from collections.abc import Callable
-from pathlib import Path
-
 import numpy as np
 
 from tolka.backends.cpu import layout
@@ -20,7 +17,7 @@ from tolka.backends.cpu.kernels.sparse import sparse_linear, thin
 from tolka.backends.cpu.layout import Precision, Record
 from tolka.backends.cpu.simd.atomics import fetch_add, give_way, observe, pause, publish
 from tolka.backends.cpu.simd.pointers import Pointer, pointer
-from tolka.jit import entry_point, kernel, source_digest
+from tolka.jit import entry_point, kernel
 from tolka.model.parts import Integers
 
 # Places on the board, a cache line apart.
@@ -77,38 +74,29 @@ def _help_or_wait(program: np.ndarray, frame: Record, board: Pointer, precision:
     return spins + 1
 
 
-def _compile(kernel_sources: str) -> Callable[..., None]:
-    """Numba's cache key includes what a function closes over, so the digest makes any edit of a kernel recompile."""
-
-    @entry_point
-    def interpret(
-        program: np.ndarray,
-        first: int,
-        last: int,
-        frames: np.ndarray,
-        weight: np.generic,
-        stored: np.generic,
-        query: np.generic,
-    ) -> None:
-        """Run instructions `first` to `last` as the leader; or, if there are none, help until dismissed."""
-        _ = kernel_sources
-        frame, precision, spins = frames[0], Precision(weight, stored, query), 0
-        board = pointer(frame.board, np.int64)
-        while first == last and not observe(board + DISMISSED):
+@entry_point
+def interpret(
+    program: np.ndarray,
+    first: int,
+    last: int,
+    frames: np.ndarray,
+    weight: np.generic,
+    stored: np.generic,
+    query: np.generic,
+) -> None:
+    """Run instructions `first` to `last` as the leader; or, if there are none, help until dismissed."""
+    frame, precision, spins = frames[0], Precision(weight, stored, query), 0
+    board = pointer(frame.board, np.int64)
+    while first == last and not observe(board + DISMISSED):
+        spins = _help_or_wait(program, frame, board, precision, spins)
+    for index in range(first, last):
+        tasks = frame.team if program[index].cost * frame.rows >= WORTH_SHARING else 1
+        if tasks > 1:
+            board[POSTED], board[FINISHED] = index, 0
+            publish(board + UNCLAIMED, tasks - 1)
+        _execute(program[index], frame, precision, 0, tasks)
+        while tasks > 1 and observe(board + FINISHED) < tasks - 1:
             spins = _help_or_wait(program, frame, board, precision, spins)
-        for index in range(first, last):
-            tasks = frame.team if program[index].cost * frame.rows >= WORTH_SHARING else 1
-            if tasks > 1:
-                board[POSTED], board[FINISHED] = index, 0
-                publish(board + UNCLAIMED, tasks - 1)
-            _execute(program[index], frame, precision, 0, tasks)
-            while tasks > 1 and observe(board + FINISHED) < tasks - 1:
-                spins = _help_or_wait(program, frame, board, precision, spins)
-
-    return interpret
-
-
-interpret = _compile(source_digest(Path(__file__).parent))
 
 
 @entry_point

@@ -18,6 +18,7 @@ from tolka.store.hf.family import Family
 from tolka.store.hf.generation import write_generation
 from tolka.store.locate import read_json
 from tolka.store.stored import StoredModel
+from tolka.store.tensors import in_row_order
 
 
 def write_hf(model: StoredModel, folder: Path) -> None:
@@ -47,7 +48,7 @@ def write_hf(model: StoredModel, folder: Path) -> None:
     write_json(folder / "config.json", theirs)
     write_json(folder / "generation_config.json", {**marks, **write_generation(_as_translated(model))})
     tensors = _tensors(family, model, tied=bool(theirs["tie_word_embeddings"]))
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    safetensors.numpy.save_file(in_row_order(tensors), folder / "model.safetensors", metadata={"format": "pt"})
     shutil.copymode(folder / "config.json", folder / "model.safetensors")  # safetensors makes its files private.
 
 
