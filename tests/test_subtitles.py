@@ -142,8 +142,8 @@ def test_no_output_can_become_markup_or_a_cue(format):
     cues = [re.sub(r"\s*\n\s*", "\n", cue) for cue in cues]
     source = subtitles(cues, format)
     text = translate_text(Scripted(noise(rng, pieces, 14)), source, format).text
-    before, after = (pysubs2.SSAFile.from_string(each, format, keep_html_tags=True) for each in (source, text))
     if format == "srt":  # In WebVTT only an arrow makes a timing, but pysubs2 does not look for it.
+        before, after = (pysubs2.SSAFile.from_string(each, format, keep_html_tags=True) for each in (source, text))
         assert [(each.start, each.end) for each in after] == [(each.start, each.end) for each in before]
     blocks = text.strip("\n").split("\n\n")[format == "vtt" :]
     assert [block.split("\n")[:2] for block in blocks] == [

@@ -21,10 +21,12 @@ from tolka.backends.torch.batch_norm import BatchMoments
 from tolka.backends.torch.dropout import Dropout
 from tolka.backends.torch.module import TransformerModule, full_pass
 from tolka.backends.torch.operations import TorchOperations
+from tolka.backends.torch.reversible import repeatable
 from tolka.backends.torch.unpadded import UnpaddedOperations
 from tolka.config.model import ModelConfig
 from tolka.model.assembly import assemble
 from tolka.model.positions.sinusoidal import sinusoids
+from tolka.model.transformer import Transformer
 
 WIDTH = 32
 
@@ -254,11 +256,18 @@ def test_reversible_layers_follow_reformers_equations():
     torch.testing.assert_close(model.encode(ops, batch)[0].rows, expected[0].rows)
 
 
+class PlainlySeeded(Transformer):
+    """Keeps its activations, and draws the masks of a reversing pass."""
+
+    def run_reversibly(self, ops, sublayers, x):
+        return super().run_reversibly(ops, list(map(repeatable, sublayers)), x)
+
+
 @pytest.mark.parametrize("settings", [{}, {"decoder.groups": 1, "feed_forward_chunk": 8, "encoder.segment": 8}])
 def test_reversing_equals_plain_autograd_under_dropout(settings, monkeypatch):
     model, weights = random_model(residual="pre", reversible=True, **settings)
     actual = gradients_of(model, weights, dropout=0.2)
-    monkeypatch.setattr("tolka.backends.torch.module.Reversing", lambda model: model)
+    monkeypatch.setattr("tolka.backends.torch.module.Reversing", lambda model: PlainlySeeded(**vars(model)))
     torch.testing.assert_close(actual, gradients_of(model, weights, dropout=0.2), atol=2e-4, rtol=1e-3)
     assert not torch.allclose(actual[0], gradients_of(model, weights, dropout=0.2, seed=1)[0], atol=0.01)
 
