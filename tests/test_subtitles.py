@@ -133,6 +133,7 @@ def test_a_pause_ends_a_sentence_and_so_does_length():
 
 
 @pytest.mark.parametrize("format", ["srt", "vtt"])
+@pytest.mark.filterwarnings("ignore:Possible missed subtitle start")  # The noise holds times.
 def test_no_output_can_become_markup_or_a_cue(format):
     rng = random.Random(1)
     timing = "\n\n9\n00:00:01,000 --> 00:00:02,000\n"
