@@ -8,6 +8,7 @@ import pytest
 from conftest import T5_SMALL, assert_refused, lines, texts
 
 import tolka
+from tolka.documents import translate_text
 from tolka.store.load import load_model
 from tolka.text.rewrite import Rewrite
 from tolka.translation.glossary import load_glossary
@@ -216,6 +217,15 @@ def test_tags_go_around_the_whole_of_a_term(toy_translator):
         "<b>ein alter Tessel</b>"
         in translated(toy_translator, "The cat sees a <b>dog</b>.", {"dog": "ein alter Tessel"}).text
     )
+
+
+@pytest.mark.parametrize("term", ["ein alter Tessel", "计算机"])
+def test_alignment_links_the_whole_of_a_term_so_a_documents_markup_goes_around_it(toy_translator, term):
+    text, options = "The cat sees a dog.", {"glossary": {"dog": term}}
+    (result,) = toy_translator.translate(text, align=True, **options)
+    linked = [result.text[start:end] for one, two, start, end in result.alignment if text[one:two] == "dog"]
+    assert "".join(linked) == term.replace(" ", "")
+    assert f"**{term}**" in translate_text(toy_translator, "The cat sees a **dog**.", "markdown", **options).text
 
 
 def test_a_translation_that_has_its_terms_is_left_as_it_is(t5):

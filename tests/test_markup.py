@@ -28,14 +28,6 @@ def placed(source, target, pairs):
     return "".join(mark + character for mark, character in zip(marks, [*target, ""], strict=True))
 
 
-def test_no_tag_cuts_the_characters_that_one_link_joins():
-    """As a glossary's term does."""
-    source, target = "a new computer", "新计算机"
-    assert place([(6, 10), (10, 14)], source, target, [(2, 5, 0, 1), (6, 14, 1, 4)]).count((1, 4)) == 1
-    for start, end in place([(2, 14)], source, target, [(2, 5, 0, 1), (6, 14, 1, 4), (0, 1, 2, 3), (0, 1, 3, 4)]):
-        assert start == 0 and end in (1, 4)
-
-
 @pytest.mark.parametrize(
     ("source", "pairs", "expected"),
     [

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tolka.search.beam import Hypothesis, Task
 from tolka.text.numbers import changed_numbers, has_digits
 from tolka.text.rewrite import Rewrite
-from tolka.text.spans import Range, Role
+from tolka.text.spans import Range, Role, overlap
 from tolka.text.tokenizer import Tokenizer
 from tolka.translation.checks import seems_cut_short, without_loops
 from tolka.translation.readings import Reading
@@ -128,3 +128,12 @@ def _compare_numbers(draft: Draft, languages: tuple[str, str]) -> None:
 
 def _blanked(text: str, ranges: list[Range]) -> str:
     return Rewrite(text, ((start, end, "_" * (end - start)) for start, end in sorted(ranges))).text if ranges else text
+
+
+def with_known(links: Sequence["Link"], known: Sequence["Link"]) -> list["Link"]:
+    """The `known` links, then those of the others that touch none of them."""
+
+    def touches(link: "Link") -> bool:
+        return any(overlap(link[:2], each[:2]) or overlap(link[2:], each[2:]) for each in known)
+
+    return [*known, *(link for link in links if not touches(link))]

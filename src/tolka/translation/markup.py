@@ -53,20 +53,19 @@ def place_tree(
 class _Words:
     """The target's words, numbered in order, and their links. A known range counts as one word with one link."""
 
-    def __init__(self, source: str, target: str, alignment: Sequence[Link], known: Sequence[Link]) -> None:
+    def __init__(self, source: str, target: str, alignment: Iterable[Link], known: Sequence[Link]) -> None:
         self.source, self.target = source, target
         self.spans: list[Range] = []
         self.known: set[int] = set()
         links, position = [], 0
-        joints = {at for *_, start, end in alignment for at in range(start + 1, end)}
         for source_start, source_end, start, end in sorted(known, key=lambda link: link[2:]):
             if position <= start < end:
-                self.spans += _joined(find_words(target, position, start), joints)
+                self.spans += find_words(target, position, start)
                 self.known.add(len(self.spans))
                 links.append((source_start, source_end, len(self.spans)))
                 self.spans.append((start, end))
                 position = end
-        self.spans += _joined(find_words(target, position), joints)
+        self.spans += find_words(target, position)
         self.starts, self.ends = [start for start, _ in self.spans], [end for _, end in self.spans]
         pinned = {offset for start, end, _ in links for offset in range(start, end)}
         for source_start, source_end, start, end in alignment:
@@ -196,15 +195,6 @@ class _Room:
         if (before := bisect_left(occupied, (found,))) and occupied[before - 1][1] > found:
             found = occupied[before - 1][1]
         return found, found
-
-
-def _joined(words: Iterable[Range], joints: set[int]) -> list[Range]:
-    """Words that touch within one link are one, so that no tag cuts a term of several Chinese characters."""
-    joined: list[Range] = []
-    for start, end in words:
-        continues = joined and joined[-1][1] == start and start in joints
-        joined.append((joined.pop()[0] if continues else start, end))
-    return joined
 
 
 def _trimmed(text: str, span: Range) -> Range:

@@ -8,8 +8,8 @@ from tolka.text.alphabet import is_spaced_letter
 from tolka.text.capitals import capital
 from tolka.text.placeholders import find_invented
 from tolka.text.rewrite import Rewrite
-from tolka.text.spans import Range, Role, Span, overlap
-from tolka.translation.drafts import Draft
+from tolka.text.spans import Range, Role, Span
+from tolka.translation.drafts import Draft, with_known
 from tolka.translation.readings import Reading, Slot
 from tolka.translation.spellings import capitalised
 
@@ -44,7 +44,7 @@ def restore(draft: Draft, language: str, *, fragment: bool, format_string: bool)
     reading, text = draft.reading, draft.text
     places = _places(draft)
     known = [(*slot.read, *place) for slot, place in zip(reading.slots, places, strict=True) if place[0] < place[1]]
-    links = _with_known(draft.links, known)
+    links = with_known(draft.links, known)
     changes = [change for pair in zip(reading.slots, places, strict=True) for change in _word(draft, *pair)]
     changes += _marks(draft, links)
     free = [at >= len(reading.prefix) for at in range(len(text))]
@@ -138,7 +138,7 @@ def _marks(draft: Draft, links: Sequence["Link"]) -> Iterator[_Change]:
         ranges.append((end, partner[1][0]) if partner else (end, end) if clings_to_next else (start, start))
         parents.append(enclosing[-1])
         enclosing += [len(nodes) - 1] if partner else []
-    placed = place_tree(ranges, parents, {}, reading.text, text, _with_known(links, list(_term_links(draft))))
+    placed = place_tree(ranges, parents, {}, reading.text, text, links)
     # Nothing may pass a tag whose partner is in another sentence.
     crossed = any(span.partner and span.partner not in left for span in nodes)
 
@@ -191,23 +191,6 @@ def _added_stop(draft: Draft, places: Sequence[Range], fragment: bool) -> list[R
     )
     unstopped = reading.text[-1:].isalnum() and draft.text.endswith((".", "。"))
     return [(last, last + 1)] if unstopped and (fragment or after_span) else []
-
-
-def _term_links(draft: Draft) -> Iterator["Link"]:
-    """Where there is no doubt. A model's attention hardly follows a term that was forced on it."""
-    reading = draft.reading
-    for term in reading.source.terms:
-        uses = term.uses(draft.text)
-        if reading.rewrite and len(uses) == 1 == sum(each.target == term.target for each in reading.source.terms):
-            yield (*reading.rewrite.forward(term.start, term.end), *uses[0])
-
-
-def _with_known(links: Sequence["Link"], known: Sequence["Link"]) -> list["Link"]:
-    return [*known, *(link for link in links if not _touches(link, known))]
-
-
-def _touches(link: "Link", known: Sequence["Link"]) -> bool:
-    return any(overlap(link[:2], each[:2]) or overlap(link[2:], each[2:]) for each in known)
 
 
 def _without_double_spaces(changes: list[_Change]) -> list[_Change]:

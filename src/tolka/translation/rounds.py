@@ -1,6 +1,6 @@
 """Searching for all of a call's sentences at once, and again for those that came out with faults."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,7 +10,7 @@ from tolka.text.numbers import localised
 from tolka.text.spans import Role, Span, masked
 from tolka.text.tokenizer import written_offsets
 from tolka.translation.checks import seems_cut_short
-from tolka.translation.drafts import FAULTLESS, Draft, Faults, judge
+from tolka.translation.drafts import FAULTLESS, Draft, Faults, judge, with_known
 from tolka.translation.readings import Reader, Reading
 from tolka.translation.segments import MOST_STAND_INS, Passage, Segmenter, Sentence
 from tolka.translation.spellings import phrase_for
@@ -18,6 +18,7 @@ from tolka.translation.tasks import Setup
 
 if TYPE_CHECKING:
     from tolka.model.parts import Floats
+    from tolka.translation.alignment import Link
 
 Search = Callable[[SearchRules, Iterable[Task]], dict[Task, list[Hypothesis]]]
 Align = Callable[[Sequence[tuple[Task, Hypothesis]]], list["Floats"]]
@@ -68,7 +69,10 @@ class Rounds:
                 read = [(0, 0)] * len(before) + self._model.source_tokenizer.offsets(draft.reading.text)
                 read += [(0, 0)] * (len(draft.task.source) - len(read))
                 written = written_offsets(self._tokenizer, draft.hypothesis.tokens)
-                draft.links = word_links(strengths, read, written, draft.reading.text, draft.text)
+                links = word_links(strengths, read, written, draft.reading.text, draft.text)
+                if certain := list(_term_links(draft)):
+                    links = sorted(with_known(links, certain), key=lambda link: (link[2], link))
+                draft.links = links
 
     def _decode(self, sentences: list[Sentence]) -> list[Sentence]:
         """Returns those that were at fault in the first search."""
@@ -165,6 +169,19 @@ def _faults(draft: Draft) -> Faults:
 
 def _worst(drafts: list[Draft]) -> Draft:
     return max(drafts, key=_faults)
+
+
+def _term_links(draft: Draft) -> Iterator["Link"]:
+    """Where there is no doubt. A model's attention hardly follows a term that was forced on it."""
+    from tolka.translation.alignment import find_words
+
+    reading = draft.reading
+    for term in reading.source.terms:
+        uses = term.uses(draft.text)
+        if len(uses) == 1 == sum(each.target == term.target for each in reading.source.terms):
+            read = reading.rewrite.forward(term.start, term.end) if reading.rewrite else (term.start, term.end)
+            targets = find_words(draft.text, *uses[0])
+            yield from ((*source, *target) for source in find_words(reading.text, *read) for target in targets)
 
 
 def _omits(draft: Draft) -> bool:
