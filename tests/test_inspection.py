@@ -185,4 +185,4 @@ def test_only_sentences_need_pytorch(tmp_path):
 
     assert run(FORMAT_1.with_name("paused-run") / "run", "-o", tmp_path / "run.html").returncode == 0
     assert "dev_bleu" in (tmp_path / "run.html").read_text()
-    assert 'inspecting sentences needs PyTorch: run pip install ".[train]"' in run(FORMAT_1, DOG).stderr
+    assert "inspecting sentences needs PyTorch, the extra tolka[train]" in run(FORMAT_1, DOG).stderr

@@ -20,4 +20,4 @@ def require_count(name: str, value: int, lowest: int, highest: int) -> None:
 
 def require_torch(purpose: str) -> None:
     if find_spec("torch") is None:
-        raise TolkaError(f'{purpose} needs PyTorch: run pip install ".[train]" in the tolka folder')
+        raise TolkaError(f"{purpose} needs PyTorch, the extra tolka[train]: run pip install torch")

@@ -93,7 +93,7 @@ class Plan:
             raise TolkaError("a student and pruning need text to learn from: give --train or --source-text")
         if not self.model.manifest.routes:
             raise TolkaError("the model does not name its languages; fine-tune it first, with tolka train --init")
-        require_torch("distillation and pruning")
+        require_torch("distilling or pruning")
         self._check_settings()
 
     def _check_numbers(self) -> None:
